@@ -13,7 +13,7 @@ from grpedge.errors import UsageError
 
 def refuse_existing(path: Path, overwrite: bool) -> None:
     """Call before slow work whose result goes to `path`."""
-    if not overwrite and path.exists():
+    if not overwrite and (path.is_file() or path.is_dir()):
         raise UsageError(f"{path} already exists: choose another name, or pass --overwrite")
 
 
@@ -23,6 +23,10 @@ def staged(path: Path, *, durable: bool = True) -> Iterator[Path]:
 
     A `durable` file is on the disk before it is renamed, so a power cut leaves the old one or the new one.
     """
+    if path.is_char_device() or path.is_fifo():
+        yield path
+        return
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     stage = path.with_name(f".{secrets.token_hex(6)}.partial{path.suffix}")
     try:
@@ -43,4 +47,7 @@ def write_whole(path: Path, content: bytes | str, *, durable: bool = True) -> No
 
 
 def sha256_of(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    """The hash of a file, or of an OpenVINO model: an .xml with its .bin, or the folder that holds them."""
+    parts = sorted(path.glob("*.xml")) if path.is_dir() else [path]
+    parts += [part.with_suffix(".bin") for part in parts if part.suffix == ".xml" and part.with_suffix(".bin").exists()]
+    return hashlib.sha256(b"".join(part.read_bytes() for part in parts)).hexdigest()

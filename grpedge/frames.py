@@ -8,9 +8,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from grpedge import MAX_PIXELS
 from grpedge.errors import InputError, UsageError
 
-MAX_PIXELS = 2**32
 _DLPACK_CUDA = 2
 
 
@@ -67,8 +67,7 @@ class Frame:
             raise InputError(f"{name} has {shape[0]} x {shape[1]} pixels, and the limit is {MAX_PIXELS:,}")
         if dtype not in ("uint8", "uint16"):
             raise InputError(f"{name} holds {dtype}, whose range is ambiguous: convert it to uint8 or uint16")
-        if bit_depth is not None and not 8 <= bit_depth <= 16:
-            raise UsageError(f"bit depth {bit_depth}: it must be from 8 to 16")
+        cls.check_bit_depth(bit_depth)
         if not on_device and len(shape) == 3:
             pixels = pixels[:, :, 0] if shape[2] == 1 else pixels[:, :, :3]
         if dtype == "uint8":
@@ -78,6 +77,12 @@ class Frame:
         elif bit_depth is None:
             raise InputError(f"{name} holds 16-bit words on a GPU, where their depth is not checked: state bit_depth")
         return cls(pixels, bit_depth or 16)
+
+    @staticmethod
+    def check_bit_depth(bit_depth: int | None) -> int | None:
+        if bit_depth is not None and not 8 <= bit_depth <= 16:
+            raise UsageError(f"bit depth {bit_depth}: it must be from 8 to 16")
+        return bit_depth
 
     def to_8_bits(self) -> np.ndarray:
         """The pixels of a host frame, for showing."""

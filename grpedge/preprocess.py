@@ -65,7 +65,9 @@ def to_canvas(frame: Frame, canvas: Canvas, settings: Preprocessing) -> np.ndarr
     bottom, right = canvas.height - box.height - box.top, canvas.width - box.width - box.left
     if not bottom and not right:
         return levels
-    return cv2.copyMakeBorder(levels, box.top, bottom, box.left, right, cv2.BORDER_CONSTANT, value=(PAD_LEVEL / 255,) * 3)
+    return cv2.copyMakeBorder(
+        levels, box.top, bottom, box.left, right, cv2.BORDER_CONSTANT, value=(PAD_LEVEL / 255,) * 3
+    )
 
 
 def to_rgb_planes(canvas_levels: np.ndarray) -> np.ndarray:

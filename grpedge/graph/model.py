@@ -9,7 +9,7 @@ from __future__ import annotations
 import json
 import zlib
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -67,7 +67,9 @@ def _fold(path: str, state: Mapping[str, np.ndarray]) -> ConvWeights:
         state[f"{path}.norm.{name}"].astype(np.float32) for name in ("weight", "bias", "running_mean", "running_var")
     )
     scale = gain / np.sqrt(variance + np.float32(NORM_EPSILON))
-    return ConvWeights(state[f"{path}.conv.weight"].astype(np.float32) * scale[:, None, None, None], shift - mean * scale)
+    return ConvWeights(
+        state[f"{path}.conv.weight"].astype(np.float32) * scale[:, None, None, None], shift - mean * scale
+    )
 
 
 def bundled_names() -> list[str]:
@@ -86,11 +88,12 @@ def locate(model: str | Path) -> Path:
 
 def save_model(model: Model, path: Path, *, half: bool = True) -> None:
     """Write the file whole or not at all. `half` stores convolution weights as float16; BatchNorm's stay float32."""
-    model.check()
-    tensors = {
-        name: np.ascontiguousarray(value, np.float16 if half and value.ndim == 4 else np.float32)
-        for name, value in model.state.items()
-    }
+    with np.errstate(over="ignore"):
+        tensors = {
+            name: np.ascontiguousarray(value, np.float16 if half and value.ndim == 4 else np.float32)
+            for name, value in model.state.items()
+        }
+    replace(model, state=tensors).check()
     tensors |= {_INT8_PREFIX + name: np.ascontiguousarray(value) for name, value in model.int8.items()}
     body = {
         "card": model.card.to_json(),

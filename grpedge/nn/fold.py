@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import fx, nn
 
+from grpedge.errors import InputError
 from grpedge.graph.card import Card
 from grpedge.graph.model import Model
 from grpedge.graph.nodes import Add, Concat, Conv, Input, MaxPool, Node, Shape, Slice, Upsample
@@ -32,8 +33,15 @@ def fold(network: Network, card: Card) -> Model:
 
 def rebuild(model: Model) -> Network:
     """The model's modules, in float32 and in evaluation mode."""
-    network = Network(model.architecture, len(model.card.class_names), len(model.card.heads[0].anchors_wh))
-    network.load_state_dict({name: torch.tensor(value, dtype=torch.float32) for name, value in model.state.items()})
+    settings = model.architecture, len(model.card.class_names), len(model.card.heads[0].anchors_wh)
+    # Built without memory, and filled only if the file's own tensors fit.
+    with torch.device("meta"):
+        network = Network(*settings)
+    state = {name: torch.tensor(value, dtype=torch.float32) for name, value in model.state.items()}
+    try:
+        network.load_state_dict(state, assign=True)
+    except RuntimeError as error:
+        raise InputError("the model file is damaged: its weights do not fit its architecture") from error
     return network.eval()
 
 
