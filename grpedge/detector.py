@@ -82,7 +82,8 @@ class Detector:
 
     def __str__(self) -> str:
         backend, chosen = self.backend, " (chosen by auto)" if self._settings["backend"] == "auto" else ""
-        return f"{self.path.name} at {self.size}: {backend.name} back end{chosen}, {backend.precision}, on {backend.hardware}"
+        where = f"{backend.name} back end{chosen}, {backend.precision}, on {backend.hardware}"
+        return f"{self.path.name} at {self.size}: {where}"
 
     @property
     def class_names(self) -> tuple[str, ...]:

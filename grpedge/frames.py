@@ -97,7 +97,8 @@ def _host_array(pixels: Any, name: str) -> np.ndarray:
         raise InputError(f'{name} is a Pillow image: pass numpy.asarray(image.convert("RGB"))[:, :, ::-1], or its path')
     if pixels is None:
         raise InputError(f"{name} is None: the camera or cv2.imread returned no picture")
-    return np.asarray(pixels)
+    array = np.asarray(pixels)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder())
 
 
 def _check_depth(brightest: int, bit_depth: int | None, name: str) -> None:

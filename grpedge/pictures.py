@@ -45,14 +45,15 @@ def find_pictures(sources: Iterable[str | Path]) -> list[Path]:
 
 def _walk(top: Path) -> list[Path]:
     found: list[Path] = []
+    unreadable: list[OSError] = []
     seen = set()
-    for folder, folders, names in os.walk(top, lambda error: found.append(Path(error.filename)), followlinks=True):
+    for folder, folders, names in os.walk(top, onerror=unreadable.append, followlinks=True):
         real = os.path.realpath(folder)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
         if real not in seen:
             found += filter(is_picture, (Path(folder, name) for name in names))
         seen.add(real)
-    return found
+    return found + [Path(error.filename) for error in unreadable]
 
 
 def read_picture(path: str | Path, bit_depth: int | None = None) -> Frame:

@@ -26,7 +26,7 @@ class Head:
 
 @dataclass(frozen=True)
 class Card:
-    """`origin` and `licence` credit the weights. `training` holds JSON facts that the trainer leaves for later steps."""
+    """`origin` and `licence` credit the weights. `training` holds what the trainer leaves for later steps."""
 
     class_names: tuple[str, ...]
     heads: tuple[Head, ...]

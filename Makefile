@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: demo test lint clean
+
+demo: $(INSTALLED)
+	rm -rf out/demo
+	$(BIN)/grpedge data synth out/demo/bearings --count 10 --seed 7
+	$(BIN)/grpedge detect out/demo/bearings --model bearing-demo --save out/demo/found
+
+test: lint
+	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+$(INSTALLED): pyproject.toml setup.py
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install --editable ".[train,gpu,dev]"
+	touch $@
+
+clean:
+	rm -rf build dist .cache
