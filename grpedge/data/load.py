@@ -1,0 +1,251 @@
+"""Read a labelled set in place, whatever its format and layout."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from grpedge.data.boxes import Labelled, fit_boxes
+from grpedge.data.classes import class_key
+from grpedge.data.config import Config, find_config
+from grpedge.data.dataset import Crowd, Dataset, Sample, split_named
+from grpedge.data.declared_splits import assign_splits, configured_splits, listed_splits
+from grpedge.data.discovery import UNREADABLE, read_documents, read_yolo
+from grpedge.data.documents import LabelError, read_lines
+from grpedge.data.formats.annotation import MAX_CLASSES, Annotation, Labels
+from grpedge.data.formats.yolo import unnamed_class
+from grpedge.data.membership import labelled_pictures, merge_claims, unlabelled_pictures
+from grpedge.data.pairing import Pairing, PictureIndex
+from grpedge.data.parts import PartRule
+from grpedge.data.seeded_split import draw_split
+from grpedge.data.survey import Survey, holds_pictures, split_in
+from grpedge.errors import InputError, UsageError
+from grpedge.pictures import picture_size
+
+_FORMATS = "YOLO .txt, Pascal VOC or CVAT .xml, and COCO or LabelMe .json"
+
+
+def load_dataset(
+    source: str | Path,
+    *,
+    parts: PartRule | None = None,
+    val_share: float = 0.2,
+    split_seed: int = 0,
+    strict: bool = True,
+) -> Dataset:
+    """Read a folder, or its data.yaml, COCO or CVAT file. Nothing is cached or written.
+
+    A set with nothing held out gets a seeded `val` split. With `strict`, any error among its problems is raised.
+    """
+    if not 0 < val_share < 1:
+        raise UsageError(f"val_share {val_share}: it must lie between 0 and 1")
+    source = Path(os.path.abspath(source))  # noqa: PTH100 (links keep their names, which tell the split)
+    survey, labels, entries = _read(source)
+    names, class_ids = _class_ids(survey, labels, entries)
+    part_names = parts.assign([entry.path for entry in entries]) if parts else [""] * len(entries)
+    samples = [_sample(entry, class_ids, part) for entry, part in zip(entries, part_names, strict=True)]
+    errors = [problem for problem in survey.problems if problem.severity == "error"]
+    if strict and errors:
+        more = f"\n  ... and {len(errors) - 5} more, which `grpedge data check` lists" if len(errors) > 5 else ""
+        raise InputError(f"{source} cannot be used:" + "".join(f"\n  {error}" for error in errors[:5]) + more)
+    seeded = all(sample.split == "train" for sample in samples)
+    if seeded and (own := split_named(survey.root.name.rstrip("0123456789"))) in ("val", "test"):
+        samples, seeded = [replace(sample, split=own) for sample in samples], False
+    if seeded:
+        samples = draw_split(samples, survey.root, val_share, split_seed)
+    category_ids = [labels.category_ids.get(name) for name in names]
+    numbered = None not in category_ids and len(set(category_ids)) == len(names)
+    return Dataset(
+        survey.root,
+        labels.format,
+        names,
+        tuple(samples),
+        tuple(dict.fromkeys(survey.problems)),
+        seeded,
+        tuple(labels.category_ids[name] for name in names) if numbered else None,
+    )
+
+
+def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
+    suffix = "" if source.is_dir() else source.suffix.lower()
+    if not source.exists():
+        raise InputError(f"{source} does not exist")
+    if not source.is_dir() and suffix not in (".yaml", ".yml", ".json", ".xml", ".data"):
+        raise InputError(f"{source} is not a data set: give its folder, or its data.yaml, COCO .json or CVAT .xml file")
+    one_file = suffix in (".json", ".xml")
+    survey = Survey(source.parent if suffix else source)
+    survey.walk(survey.root, labels=not one_file)
+    survey.folder_of[source] = survey.root
+    config = None if one_file else find_config(survey, source if suffix in (".yaml", ".yml") else None)
+    _walk_configured(survey, config)
+    found, foreign = read_documents(survey, [source] if one_file else survey.with_suffix(".json", ".xml"))
+
+    for borrowed, above in enumerate([None, *survey.root.parents[:3]]):  # noqa: B007
+        if above is not None:
+            _borrow_pictures(survey, above)
+        index = PictureIndex(survey)
+        found["yolo"], texts = read_yolo(index, config)
+        pairings = [index.pair(labels) for name, labels in found.items() if name != UNREADABLE and labels.annotations]
+        if not pairings or any(pairing.claims or pairing.ambiguous for pairing in pairings):
+            break
+    damaged = found[UNREADABLE]
+    damaged.annotations += [
+        Annotation(file, fault=f"it is in none of the formats {_FORMATS}")
+        for file in foreign
+        if one_file or index.named(file.stem)
+    ]
+    if not any(pairing.claims or pairing.ambiguous for pairing in pairings):
+        raise InputError(_nothing_found(survey, source, pairings, damaged))
+
+    # Formats that name their classes come first, unless a data.yaml says that this is a YOLO set.
+    main = max(pairings, key=lambda each: _merit(each, config))
+    others = [pairing for pairing in pairings if pairing is not main]
+    claims = merge_claims(survey, main, [*others, index.pair(damaged)])
+    _report_damaged(survey, main, damaged, claims)
+    configured = configured_splits(index, config)
+    listed = {} if configured else listed_splits(index, texts)
+    whole = not one_file and not (borrowed and split_in(survey.root.name))
+    in_lists = _beside_labels(listed, claims)
+    entries = labelled_pictures(survey, claims) + unlabelled_pictures(survey, main, claims, in_lists, whole)
+    _require_labels(survey, index, configured, claims)
+    entries = assign_splits(index, sorted(entries, key=lambda entry: str(entry.path)), claims, configured, listed)
+    return survey, main.labels, fit_boxes(survey, [entry for entry in entries if _measure(survey, entry)])
+
+
+def _merit(pairing: Pairing, config: Config | None) -> tuple[bool, int]:
+    readable = sum(not found[0].fault for found in pairing.claims.values())
+    return config is not None and pairing.labels.format == "yolo" and readable > 0, readable
+
+
+def _beside_labels(listed: dict[Path, set[str]], claims: dict[Path, list[Annotation]]) -> set[Path]:
+    """The listed pictures of splits that have labels. A list with none is a test set whose labels were kept back."""
+    labelled = set().union(*(splits for picture, splits in listed.items() if picture in claims))
+    return {picture for picture, splits in listed.items() if splits & labelled}
+
+
+def _walk_configured(survey: Survey, config: Config | None) -> None:
+    """Add what data.yaml points at outside its own folder, with the labels that go with it."""
+    places = [place for places in config.splits.values() for place in places] if config else []
+    for place in [place for place in places if place.suffix.lower() == ".txt" and place.is_file()]:
+        try:
+            folders = {Path(os.path.normpath(place.parent / line)).parent for line in read_lines(place)}
+        except LabelError:
+            continue  # Reported when the list is read for its pictures.
+        places += sorted(folder for folder in folders if os.path.isdir(folder))  # noqa: PTH112
+    for place in places:
+        if place.is_dir() and not place.is_relative_to(survey.root):
+            survey.walk(place)
+            named = [index for index, part in enumerate(place.parts) if part.lower() in ("images", "jpegimages")]
+            for name in ("labels", "annotations", "Annotations") if named else ():
+                if (twin := Path(*place.parts[: named[-1]], name, *place.parts[named[-1] + 1 :])).is_dir():
+                    survey.walk(twin)
+
+
+def _borrow_pictures(survey: Survey, above: Path) -> None:
+    """Labels were given without their pictures: look in a folder above, and in its `images` or `train` folders."""
+    if not os.access(above, os.R_OK):
+        return
+    survey.walk(above, labels=False, deep=False)
+    for folder in sorted(above.iterdir()):
+        likely = holds_pictures(folder) or split_named(folder.name.rstrip("0123456789"))
+        if likely and os.path.isdir(folder) and not survey.root.is_relative_to(folder):  # noqa: PTH112
+            survey.walk(folder, labels=False)
+
+
+def _nothing_found(survey: Survey, source: Path, pairings: list[Pairing], damaged: Labels) -> str:
+    if damaged.annotations:
+        return "\n".join(f"{each.file}: {each.fault}" for each in damaged.annotations[:5])
+    if pairings:
+        first = pairings[0].orphans[0]
+        name = first.file.stem if pairings[0].labels.one_file_a_picture else first.picture
+        return (
+            f"{source} has {pairings[0].labels.format} labels, but none of their pictures: {survey.show(first.file)} "
+            f"needs a picture called {name}. Looked in {survey.root} and in `images` folders up to three levels above"
+        )
+    return (
+        f"no labels were found for the {len(survey.pictures)} pictures in {source}. Looked in that folder and every "
+        f"folder below it for {_FORMATS} files: give the folder that holds both the pictures and their labels"
+    )
+
+
+def _report_damaged(survey: Survey, main: Pairing, damaged: Labels, claims: dict[Path, list[Annotation]]) -> None:
+    """A damaged file of the kind that the set is read from may have held any of its labels."""
+    used = {annotation.file for found in claims.values() for annotation in found}
+    suffix = main.labels.annotations[0].file.suffix.lower()
+    for annotation in damaged.annotations:
+        if annotation.file not in used:
+            vital = annotation.file.suffix.lower() == suffix
+            survey.report("unreadable", "error" if vital else "warning", annotation.file, annotation.fault)
+
+
+def _require_labels(
+    survey: Survey, index: PictureIndex, configured: dict[Path, set[str]], claims: dict[Path, list[Annotation]]
+) -> None:
+    for split in ("train", "val"):
+        pictures = [picture for picture, splits in configured.items() if split in splits] or [
+            picture for picture in survey.pictures if index.split_of(survey.folder_of[picture]) == split
+        ]
+        if pictures and not any(picture in claims for picture in pictures):
+            message = (
+                f"no labels were found for the {len(pictures)} pictures of the {split} split "
+                f"({survey.examples(pictures)}). Looked for label files of the same names everywhere in {survey.root}"
+            )
+            survey.report("no_labels", "error", None, message)
+
+
+def _measure(survey: Survey, entry: Labelled) -> bool:
+    try:
+        height, width = picture_size(entry.path)
+    except InputError as error:
+        survey.report("unreadable", "error", entry.path, str(error).removeprefix(str(entry.path)).lstrip(": "))
+        return False
+    entry.size_wh = (width, height)
+    return True
+
+
+def _class_ids(survey: Survey, labels: Labels, entries: list[Labelled]) -> tuple[tuple[str, ...], dict[str, int]]:
+    """The declared classes in their order, then the others by name. Spellings of one name become one class."""
+    used = Counter(shape.name for entry in entries for shape in entry.shapes)
+    names = [name for name in dict.fromkeys(labels.class_names) if name in used or name not in labels.placeholders]
+    numbers = {unnamed_class(index): index for index in range(MAX_CLASSES)} if used.keys() - names else {}
+    nameless = [numbers[name] for name in used if name in numbers and name not in names]
+    if nameless and any(entry.annotation and entry.annotation.relative for entry in entries):
+        mixed = bool(names) or len(nameless) < len(used)
+        message = "no data.yaml, classes.txt or .names file names the classes of the YOLO labels"
+        survey.report("no_class_names", "error" if mixed else "warning", None, message)
+        names += map(unnamed_class, range(max(nameless) + 1))
+    spelling = {class_key(name): name for name in names}
+    declared = set(names)
+    names += sorted(
+        name
+        for name, _ in used.most_common()
+        if name not in declared and spelling.setdefault(class_key(name), name) == name
+    )
+    if len(names) > MAX_CLASSES:
+        raise InputError(f"{survey.root} has {len(names):,} classes, and the limit is {MAX_CLASSES:,}")
+    class_ids = {name: index for index, name in enumerate(names)}
+    for name in sorted(used.keys() - class_ids.keys()):
+        usual = spelling[class_key(name)]
+        class_ids[name] = class_ids[usual]
+        survey.report("class_spelling", "warning", None, f"{used[name]} boxes labelled {name!r} count as {usual!r}")
+    if not used:
+        survey.report("no_boxes", "warning", None, "no picture has a box")
+    return tuple(names), class_ids
+
+
+def _sample(entry: Labelled, class_ids: dict[str, int], part: str) -> Sample:
+    boxes = [shape for shape in entry.shapes if not shape.crowd]
+    return Sample(
+        entry.path,
+        *entry.size_wh,
+        np.array([shape.box_xyxy for shape in boxes], np.float64).reshape(-1, 4),
+        np.array([class_ids[shape.name] for shape in boxes], np.int64),
+        entry.split or "train",
+        part,
+        entry.annotation.coco_id if entry.annotation else None,
+        tuple(Crowd(class_ids[shape.name], shape.box_xyxy) for shape in entry.shapes if shape.crowd),
+    )
