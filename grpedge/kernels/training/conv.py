@@ -1,0 +1,140 @@
+"""Stride-1 convolutions (1x1, or 3x3 with zero padding) and their gradients, as implicit GEMMs.
+
+The input is `cat(sources) + previous`: `sources` is a tuple of tensors with INPUTS channels each (several only for a
+1x1), and `previous` may be None. Weights are [out, row, column, in]. A pixel's "patch" is what it reads of one source,
+in that same order: KERNEL * KERNEL * INPUTS values, so that even 4 or 8 channels fill a tensor-core instruction.
+"""
+
+import triton
+import triton.language as tl
+
+from grpedge.kernels.training.batch_norm import load_tile, own_tile, store_statistics, store_tile
+
+
+@triton.jit
+def _patches(
+    source, previous, first, k, pixels, height, width,
+    PITCH: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, KERNEL: tl.constexpr, BLOCK_M: tl.constexpr,
+):  # fmt: skip
+    """Values `k` of the patches of BLOCK_M pixels."""
+    row = tl.arange(0, BLOCK_M)
+    inside = (first + row < pixels)[:, None] & (k < KERNEL * KERNEL * INPUTS)[None, :]
+    if KERNEL == 1:
+        step, channel = row[:, None], k[None, :]
+    else:
+        down, right = k // (KERNEL * INPUTS) - KERNEL // 2, k // INPUTS % KERNEL - KERNEL // 2
+        y = ((first + row) // width % height)[:, None] + down[None, :]
+        x = ((first + row) % width)[:, None] + right[None, :]
+        inside &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        step, channel = row[:, None] + (down * width + right)[None, :], (k % INPUTS)[None, :]
+    base = tl.cast(first, tl.int64)
+    tile = tl.load(source + base * PITCH + (step * PITCH + channel), inside, other=0.0)
+    if previous is not None:
+        tile += tl.load(previous + base * PREVIOUS_PITCH + (step * PREVIOUS_PITCH + channel), inside, other=0.0)
+    return tile
+
+
+@triton.jit
+def _dot(a, b, total):
+    # Three TF32 products give float32's accuracy on tensor cores. Half precision ignores the setting.
+    return tl.dot(a, b, total, input_precision="tf32x3")
+
+
+@triton.jit
+def _convolve(
+    weight, sources, previous, first, n, pixels, height, width,
+    PITCHES: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    KERNEL: tl.constexpr, TRANSPOSED: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_K: tl.constexpr,
+):  # fmt: skip
+    """Output channels `n` of BLOCK_M pixels, in float32."""
+    TAPS: tl.constexpr = KERNEL * KERNEL
+    DEPTH: tl.constexpr = TAPS * INPUTS
+    total = tl.full([BLOCK_M, n.shape[0]], 0, tl.float32)
+    for part in tl.static_range(len(sources)):
+        for start in range(0, DEPTH, BLOCK_K):
+            k = start + tl.arange(0, BLOCK_K)
+            if TRANSPOSED:
+                offsets = ((k % INPUTS * TAPS + TAPS - 1 - k // INPUTS) * OUTPUTS)[:, None] + n[None, :]
+            else:
+                offsets = (part * DEPTH + k)[:, None] + n[None, :] * (len(sources) * DEPTH)
+            patches = _patches(
+                sources[part], previous, first, k, pixels, height, width,
+                PITCHES[part], PREVIOUS_PITCH, INPUTS, KERNEL, BLOCK_M,
+            )  # fmt: skip
+            weights = tl.load(weight + offsets, (k < DEPTH)[:, None] & (n < OUTPUTS)[None, :], other=0.0)
+            total = _dot(patches, weights, total)
+    return total
+
+
+@triton.jit(do_not_specialize=["pixels", "height", "width"])
+def conv(
+    z, partials, weight, sources, previous, pixels, height, width,
+    PITCHES: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    KERNEL: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+    TRANSPOSED: tl.constexpr = False,
+):  # fmt: skip
+    """`z = conv(input, weight)`. One program makes BLOCK_M pixels x BLOCK_N channels, and their statistics.
+
+    TRANSPOSED reads the weight mirrored, with in and out exchanged: that takes a result's gradient to the input's.
+    `partials` may be None.
+    """
+    first, start = own_tile(OUTPUTS, BLOCK_M, BLOCK_N)
+    n = start + tl.arange(0, BLOCK_N)
+    tile = _convolve(
+        weight, sources, previous, first, n, pixels, height, width,
+        PITCHES, PREVIOUS_PITCH, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_M, BLOCK_K,
+    ).to(z.dtype.element_ty)  # fmt: skip
+    store_tile(z, tile, first, n, pixels, OUTPUTS, OUTPUTS)
+    if partials is not None:
+        store_statistics(partials, tile, first, n, pixels, OUTPUTS)
+
+
+@triton.jit(do_not_specialize=["pixels", "height", "width"])
+def pconv(
+    y, weight, x, pixels, height, width,
+    PITCHES: tl.constexpr, CHANNELS: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    KERNEL: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr, TRANSPOSED: tl.constexpr,
+):  # fmt: skip
+    """`y = cat(conv(x[:INPUTS], weight), x[INPUTS:])`. A program convolves or copies its tile, or at the seam both."""
+    first, start = own_tile(CHANNELS, BLOCK_M, BLOCK_N)
+    n = start + tl.arange(0, BLOCK_N)
+    if start < OUTPUTS:
+        tile = _convolve(
+            weight, (x,), None, first, n, pixels, height, width,
+            PITCHES, 0, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_M, BLOCK_K,
+        )  # fmt: skip
+        store_tile(y, tile, first, n, pixels, CHANNELS, OUTPUTS)
+    if start + BLOCK_N > OUTPUTS:
+        rest = n - OUTPUTS // BLOCK_N * BLOCK_N  # counted from the seam
+        untouched = load_tile(x + INPUTS, first, rest, pixels, PITCHES[0], CHANNELS - INPUTS, BLOCK_M)
+        store_tile(y + OUTPUTS, untouched, first, rest, pixels, CHANNELS, CHANNELS - OUTPUTS)
+
+
+@triton.jit(do_not_specialize=["span", "pixels", "height", "width"])
+def weight_gradient(
+    partials, dz, span, sources, previous, pixels, height, width,
+    DZ_PITCH: tl.constexpr, PITCHES: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr,
+    OUTPUTS: tl.constexpr, KERNEL: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_N: tl.constexpr, BLOCK_K: tl.constexpr,
+):  # fmt: skip
+    """`dweight[n, k] = sum over pixels of dz[pixel, n] * patch[pixel, k]`, as one float32 weight for each span.
+
+    One program sums BLOCK_N outputs x BLOCK_K patch values of one source over `span` pixels, BLOCK_M at a time.
+    """
+    DEPTH: tl.constexpr = KERNEL * KERNEL * INPUTS
+    ACROSS: tl.constexpr = (DEPTH + BLOCK_K - 1) // BLOCK_K
+    tile = tl.program_id(0)
+    k = tile % ACROSS * BLOCK_K + tl.arange(0, BLOCK_K)
+    n = tile // (ACROSS * len(sources)) * BLOCK_N + tl.arange(0, BLOCK_N)
+    own_part, begin = tile // ACROSS % len(sources), tl.program_id(1) * span
+    result = partials + tl.cast(tl.program_id(1), tl.int64) * (OUTPUTS * len(sources) * DEPTH)
+    for part in tl.static_range(len(sources)):
+        if part == own_part:
+            total = tl.full([BLOCK_N, BLOCK_K], 0, tl.float32)
+            for first in range(begin, tl.minimum(begin + span, pixels), BLOCK_M):
+                patches = _patches(
+                    sources[part], previous, first, k, pixels, height, width,
+                    PITCHES[part], PREVIOUS_PITCH, INPUTS, KERNEL, BLOCK_M,
+                )  # fmt: skip
+                total = _dot(tl.trans(load_tile(dz, first, n, pixels, DZ_PITCH, OUTPUTS, BLOCK_M)), patches, total)
+            offsets = n[:, None] * (len(sources) * DEPTH) + (part * DEPTH + k)[None, :]
+            tl.store(result + offsets, total, (n < OUTPUTS)[:, None] & (k < DEPTH)[None, :])
