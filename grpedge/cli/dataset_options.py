@@ -29,6 +29,9 @@ PartCsvOption = Annotated[Path | None, Option("--part-csv", help="A table of fil
 PartColumnOption = Annotated[
     str | None, Option("--part-column", help="The table's column of parts. By default, `part`.")
 ]
+ResplitOption = Annotated[
+    bool, Option("--resplit", help="Draw a seeded split in place of the set's own, keeping copies and parts together.")
+]
 
 
 def part_rule(
@@ -58,13 +61,21 @@ def part_flags(rule: PartRule | None) -> list[str]:
     return [text for flag, value in options.items() if value is not None for text in (flag, str(value))]
 
 
-def open_dataset(source: Path, rule: PartRule | None = None) -> Dataset:
-    """Read a set, and say what was read and one example of each kind of warning."""
-    from grpedge.data import load_dataset
+def open_dataset(
+    source: Path, rule: PartRule | None = None, card: Card | None = None, *, resplit: bool = False
+) -> Dataset:
+    """Read a set, and say what was read and one example of each kind of warning.
 
-    dataset = load_dataset(source, parts=rule)
+    If the model of `card` was trained on a redrawn split of this set, the same one is drawn again.
+    """
+    from grpedge.data import load_dataset
+    from grpedge.data.fingerprints import trained_on
+
+    dataset = load_dataset(source, parts=rule, resplit=resplit)
+    if card and card.training.get("resplit") and not dataset.seeded_split and trained_on(card, dataset.samples):
+        dataset = load_dataset(source, parts=rule, resplit=True)
     sizes = ", ".join(f"{count} {split}" for split, count in dataset.split_sizes.items())
-    drawn = " (it had no split, so a seeded one was drawn)" if dataset.seeded_split else ""
+    drawn = " (a seeded split)" if dataset.seeded_split else ""
     say(f"{source}: {dataset.format} labels, {len(dataset.class_names)} classes, pictures: {sizes}{drawn}")
     for kind, count in Counter(problem.kind for problem in dataset.problems).items():
         first = next(problem for problem in dataset.problems if problem.kind == kind)

@@ -106,13 +106,11 @@ def _check_convention(survey: Survey, entries: list[Labelled]) -> None:
             tiny += max(x1, y1) <= 1 and 0 < max(x2 - x1, y2 - y1) <= 1
             overhanging += max(-x1, x2 - width) > 0.1 * (x2 - x1) + 1 or max(-y1, y2 - height) > 0.1 * (y2 - y1) + 1
     if tiny > total / 2:
-        message = (
-            "most boxes lie in the first pixel: their coordinates are shares of the size, where pixels are expected"
-        )
+        message = "most boxes lie in the first pixel: their numbers are shares of the size, but must be pixels"
         survey.report("coordinates", "error", None, message)
     elif overhanging >= 5 and overhanging > 0.3 * total:
         message = (
-            f"{overhanging} of {total} boxes reach far outside their pictures, so the numbers follow another convention: "
+            f"{overhanging} of {total} boxes reach far outside their pictures, so they follow another convention: "
             "YOLO gives centre and size, COCO the top left corner and size, VOC two corners"
         )
         survey.report("coordinates", "error", None, message)

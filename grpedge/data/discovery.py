@@ -21,7 +21,7 @@ _READERS: dict[str, tuple[Callable[[Path], Any], dict[str, Any]]] = {
 }
 
 
-def read_documents(survey: Survey, files: list[Path]) -> tuple[dict[str, Labels], list[Path]]:
+def read_documents(survey: Survey, files: list[Path], given: bool) -> tuple[dict[str, Labels], list[Path]]:
     """The labels in XML and JSON files by format, with damaged files under UNREADABLE; and the files of no format."""
     found = {name: Labels(name) for name in ("coco", "cvat", "voc", "labelme", UNREADABLE)}
     foreign = []
@@ -30,7 +30,8 @@ def read_documents(survey: Survey, files: list[Path]) -> tuple[dict[str, Labels]
         try:
             document = parse(file)
             name = next((name for name, reader in readers.items() if reader.recognizes(document)), None)
-            if name is None:
+            # The copy that `grpedge val` saves must not stand in for labels that have been edited since.
+            if name is None or (name == "coco" and not given and document.get("info") == coco.OUR_COPY):
                 foreign.append(file)
                 continue
             start = len(found[name].annotations)

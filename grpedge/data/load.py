@@ -16,13 +16,14 @@ from grpedge.data.dataset import Crowd, Dataset, Sample, split_named
 from grpedge.data.declared_splits import assign_splits, configured_splits, listed_splits
 from grpedge.data.discovery import UNREADABLE, read_documents, read_yolo
 from grpedge.data.documents import LabelError, read_lines
+from grpedge.data.duplicates import find_copies
 from grpedge.data.formats.annotation import MAX_CLASSES, Annotation, Labels
 from grpedge.data.formats.yolo import unnamed_class
 from grpedge.data.membership import labelled_pictures, merge_claims, unlabelled_pictures
 from grpedge.data.pairing import Pairing, PictureIndex
 from grpedge.data.parts import PartRule
 from grpedge.data.seeded_split import draw_split
-from grpedge.data.survey import Survey, holds_pictures, split_in
+from grpedge.data.survey import Survey, holds_good_parts, holds_pictures, split_in
 from grpedge.errors import InputError, UsageError
 from grpedge.pictures import picture_size
 
@@ -35,11 +36,13 @@ def load_dataset(
     parts: PartRule | None = None,
     val_share: float = 0.2,
     split_seed: int = 0,
+    resplit: bool = False,
     strict: bool = True,
 ) -> Dataset:
     """Read a folder, or its data.yaml, COCO or CVAT file. Nothing is cached or written.
 
-    A set with nothing held out gets a seeded `val` split. With `strict`, any error among its problems is raised.
+    A set with nothing held out gets a seeded `val` split, and `resplit` draws one in place of the set's own splits.
+    With `strict`, any error among the set's problems is raised.
     """
     if not 0 < val_share < 1:
         raise UsageError(f"val_share {val_share}: it must lie between 0 and 1")
@@ -55,8 +58,8 @@ def load_dataset(
     seeded = all(sample.split == "train" for sample in samples)
     if seeded and (own := split_named(survey.root.name.rstrip("0123456789"))) in ("val", "test"):
         samples, seeded = [replace(sample, split=own) for sample in samples], False
-    if seeded:
-        samples = draw_split(samples, survey.root, val_share, split_seed)
+    if seeded := seeded or resplit:
+        samples = draw_split(samples, find_copies(samples).groups, val_share, split_seed)
     category_ids = [labels.category_ids.get(name) for name in names]
     numbered = None not in category_ids and len(set(category_ids)) == len(names)
     return Dataset(
@@ -82,7 +85,7 @@ def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
     survey.folder_of[source] = survey.root
     config = None if one_file else find_config(survey, source if suffix in (".yaml", ".yml") else None)
     _walk_configured(survey, config)
-    found, foreign = read_documents(survey, [source] if one_file else survey.with_suffix(".json", ".xml"))
+    found, foreign = read_documents(survey, [source] if one_file else survey.with_suffix(".json", ".xml"), one_file)
 
     for borrowed, above in enumerate([None, *survey.root.parents[:3]]):  # noqa: B007
         if above is not None:
@@ -111,7 +114,8 @@ def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
     whole = not one_file and not (borrowed and split_in(survey.root.name))
     in_lists = _beside_labels(listed, claims)
     entries = labelled_pictures(survey, claims) + unlabelled_pictures(survey, main, claims, in_lists, whole)
-    _require_labels(survey, index, configured, claims)
+    if whole:
+        _require_labels(index, configured, claims)
     entries = assign_splits(index, sorted(entries, key=lambda entry: str(entry.path)), claims, configured, listed)
     return survey, main.labels, fit_boxes(survey, [entry for entry in entries if _measure(survey, entry)])
 
@@ -183,13 +187,19 @@ def _report_damaged(survey: Survey, main: Pairing, damaged: Labels, claims: dict
 
 
 def _require_labels(
-    survey: Survey, index: PictureIndex, configured: dict[Path, set[str]], claims: dict[Path, list[Annotation]]
+    index: PictureIndex, configured: dict[Path, set[str]], claims: dict[Path, list[Annotation]]
 ) -> None:
+    """Refuse a training or validation split without any label, which would pass for nothing but good parts."""
+    survey = index.survey
+    named = {picture: index.split_of(survey.folder_of[picture]) for picture in survey.pictures}
+    split_by_folder = any(named[picture] for picture in claims)
     for split in ("train", "val"):
-        pictures = [picture for picture, splits in configured.items() if split in splits] or [
-            picture for picture in survey.pictures if index.split_of(survey.folder_of[picture]) == split
-        ]
-        if pictures and not any(picture in claims for picture in pictures):
+        pictures = [picture for picture, splits in configured.items() if split in splits]
+        if not pictures and split_by_folder and not configured:
+            pictures = [picture for picture, name in named.items() if name == split]
+        if any(picture in claims for picture in pictures):
+            continue
+        if pictures := [each for each in pictures if not holds_good_parts(survey.folder_of[each].name)]:
             message = (
                 f"no labels were found for the {len(pictures)} pictures of the {split} split "
                 f"({survey.examples(pictures)}). Looked for label files of the same names everywhere in {survey.root}"

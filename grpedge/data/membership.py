@@ -115,6 +115,6 @@ def _report_strays(survey: Survey, main: Pairing, unlabelled: int) -> None:
     if min(lost, unlabelled) >= max(3, 0.2 * len(main.claims)):
         message = (
             f"{lost} label files have no picture while {unlabelled} pictures have no label file, so their names "
-            f"probably differ ({survey.examples(annotation.file for annotation in main.orphans)}): rename or remove them"
+            f"probably differ ({survey.examples(each.file for each in main.orphans)}): rename or remove them"
         )
         survey.report("unmatched", "error", None, message)

@@ -123,7 +123,7 @@ _DEFECTS: tuple[Callable[[_Ring, float], np.ndarray], ...] = (_groove, _abrasion
 
 
 def _steel(ring: _Ring, lamp: float) -> np.ndarray:
-    """Brightness of the ring under a lamp at the angle `lamp`. Circular grinding spreads its glare along one diameter."""
+    """Brightness under a lamp at the angle `lamp`. Circular grinding spreads the glare along one diameter."""
     rng, marks = ring.rng, ring.grinding_marks()
     off_lamp = np.abs(np.cos(ring.angle - lamp))
     glare = rng.uniform(0.25, 1.0) * off_lamp ** rng.uniform(14, 50) * (0.8 + 0.2 * np.cos(ring.angle - lamp))

@@ -27,7 +27,8 @@ class MeanAP:
 
 def mean_ap(detections: Iterable[Detections], samples: Sequence[Sample], class_names: Sequence[str]) -> MeanAP:
     """mAP as pycocotools gives it. `class_names` are the data set's, and detections correspond to them by name."""
-    table = average_precisions(match(detections, samples, class_names), np.ones((1, len(samples)), np.int32))[0]
+    matches = match(zip(detections, samples, strict=True), class_names)
+    table = average_precisions(matches, np.ones((1, len(samples)), np.int32))[0]
     present = table[~np.isnan(table[:, 0])]
     means = (present[:, 0].mean(), present.mean()) if len(present) else (0, 0)
     return MeanAP(float(means[0]), float(means[1]), table[:, 0], table.mean(axis=1))
@@ -41,13 +42,13 @@ def ranked(matches: Matches, class_id: int) -> np.ndarray:
 
 def average_precisions(matches: Matches, weights: np.ndarray) -> np.ndarray:
     """AP as [resample, class, IoU threshold], where `weights[resample, picture]` is how often a picture counts."""
-    table = np.full((len(weights), matches.class_count, len(IOU_THRESHOLDS)), np.nan)
+    table = np.full((len(weights), len(matches.class_names), len(IOU_THRESHOLDS)), np.nan)
     for class_id in np.unique(matches.truth_class_ids):
         rows = ranked(matches, class_id)
         # Precision is only ever read at a right detection, so what follows the last one does not matter.
-        rows = rows[: np.flatnonzero(matches.right[rows].any(axis=1)).max(initial=-1) + 1]
+        rows = rows[: np.flatnonzero(matches.right[rows]).max(initial=-1) + 1]
         pictures, right, ignored = matches.pictures[rows], matches.right[rows], matches.ignored[rows]
-        hits = [np.flatnonzero(column) for column in right.T]
+        hits = [np.flatnonzero(right >> level & 1) for level in range(len(IOU_THRESHOLDS))]
         labelled = matches.truth_pictures[matches.truth_class_ids == class_id]
         step = max(1, _VALUES_AT_ONCE // max(len(rows), len(labelled)))
         for start in range(0, len(weights), step):
@@ -57,7 +58,7 @@ def average_precisions(matches: Matches, weights: np.ndarray) -> np.ndarray:
             seen = counts.cumsum(axis=1, dtype=np.int32)
             for level, at in enumerate(hits):
                 if ignored.any():
-                    seen = (counts * ~ignored[:, level]).cumsum(axis=1, dtype=np.int32)
+                    seen = (counts * (ignored >> level & 1 == 0)).cumsum(axis=1, dtype=np.int32)
                 found = counts.take(at, axis=1).cumsum(axis=1, dtype=np.int32)
                 table[start : start + step, class_id, level] = _area(found, seen.take(at, axis=1), truths)
     return table

@@ -81,7 +81,7 @@ def test_weights_give_what_repeating_the_pictures_gives():
         found.scores[:] += rng.random(len(found), np.float32) / 200
     drawn = np.sort(rng.integers(0, len(samples), len(samples)))
     weights = np.bincount(drawn, minlength=len(samples))[None].astype(np.int32)
-    table = average_precisions(matching.match(detections, samples, NAMES), weights)
+    table = average_precisions(matching.match(zip(detections, samples, strict=True), NAMES), weights)
     repeated = by_pycocotools([detections[at] for at in drawn], [samples[at] for at in drawn])
     assert np.nanmean(table) == pytest.approx(repeated.stats[0], abs=1e-12)
 

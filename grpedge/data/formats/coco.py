@@ -16,6 +16,8 @@ from grpedge.data.formats.annotation import (
     stated_size,
 )
 
+OUR_COPY = {"description": "labels as grpedge read them", "version": "1"}
+
 
 def recognizes(document: Any) -> bool:
     if not isinstance(document, dict) or not isinstance(entries := document.get("annotations"), list):
