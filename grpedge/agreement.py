@@ -81,13 +81,14 @@ def compare(
 
 
 def head_error(found: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> float:
-    """The largest error of any raw head ([N, H, W, C]), for `Tolerance.head`. Infinite if a value is not finite.
-
-    It is measured against the variation within channels, because biases alone give a dead network a wide spread.
-    """
+    """The largest error of any raw head ([N, H, W, C]), for `Tolerance.head`. Infinite if a value is not finite."""
     errors = [np.abs(ours.astype(np.float32) - theirs).max() for ours, theirs in zip(found, reference, strict=True)]
-    spread = max(float(np.sqrt(theirs.var(axis=(0, 1, 2)).mean())) for theirs in reference)
-    return float(max(errors)) / max(spread, 1e-6) if np.isfinite(errors).all() else float("inf")
+    return float(max(errors)) / head_spread(reference) if np.isfinite(errors).all() else float("inf")
+
+
+def head_spread(reference: Sequence[np.ndarray]) -> float:
+    """The variation within channels. Across them, biases alone would give a dead network a wide spread."""
+    return max(1e-6, *(float(np.sqrt(head.var(axis=(0, 1, 2)).mean())) for head in reference))
 
 
 def _at_edge(found: Detections) -> np.ndarray:

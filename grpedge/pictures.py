@@ -99,8 +99,9 @@ def _decode_jpeg(content: bytes, path: Path) -> np.ndarray:
     end = content.find(_JPEG_END, position)
     if end >= 0:
         pixels = _decode(content, path)
-        corners = pixels[:: max(1, pixels.shape[0] - 1), :: max(1, pixels.shape[1] - 1)].reshape(-1, pixels[0, 0].size)
-        if not any(set(corner) == {128} for corner in corners.tolist()):
+        # The data ends in a corner, and which one depends on the EXIF orientation.
+        corners = pixels[-4:, -4:], pixels[-4:, :4], pixels[:4, -4:], pixels[:4, :4]
+        if all(corner.tobytes().strip(b"\x80") for corner in corners):
             return pixels
         # A camera that loses packets still ends the file properly. More data changes only a picture that lacked some.
         if np.array_equal(pixels, _decode(content[:end] + b"\x55" * 4 + content[end:], path)):

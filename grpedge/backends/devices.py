@@ -15,10 +15,15 @@ class Gpu:
     capability: int  # 87 for sm_87
 
 
+def open_driver() -> ctypes.CDLL:
+    """Raises OSError where there is no driver."""
+    return ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+
+
 def find_gpus() -> list[Gpu]:
     """The GPUs in the driver's order. Empty where there is no driver, or it does not start."""
     try:
-        driver = ctypes.CDLL("nvcuda.dll" if sys.platform == "win32" else "libcuda.so.1")
+        driver = open_driver()
     except OSError:
         return []
     count, device, major, minor = (ctypes.c_int() for _ in range(4))
