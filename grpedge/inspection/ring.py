@@ -1,0 +1,91 @@
+"""Finds a round part: a Hough transform on a thumbnail proposes circles, and a fit to the edge confirms one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+
+from grpedge.frames import Frame
+from grpedge.inspection.checks import to_grey
+from grpedge.inspection.recipe import Point, Region
+
+EDGE_RANGE = (0.8, 1.3)  # the radii that are tried, over the one that the recipe gives
+_RADIUS = 56  # pixels of the reduced picture that the edge is fitted in; the thumbnail has half as many
+_REACH = 5  # how far from a proposed circle its edge is looked for
+_TOLERANCE = 1.2  # how far from the fitted circle an edge point may lie
+_MIN_STEP = 4  # levels across the edge
+_MIN_SUPPORT = 0.7  # of the rays
+_ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False, dtype=np.float32)
+_ACROSS = np.arange(1, 9) / 9  # where the ring's level is sampled, from its inner to its outer radius
+_BASIS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES), np.ones_like(_ANGLES)], axis=1)
+
+
+@dataclass(frozen=True)
+class Located:
+    """`radius` is that of the edge that was found, and `level` the mean of the ring, out of 255."""
+
+    centre: Point
+    radius: float
+    level: float
+
+
+def locate(frame: Frame, region: Region, given: Point | None) -> Located | None:
+    """Where the part is, or None if there is none. A centre that is `given` stands, if there is a circle round it."""
+    assert region.ring
+    zoom = (region.edge or region.ring[1]) / _RADIUS
+    size = max(4, round(frame.width / zoom / 2)) * 2, max(4, round(frame.height / zoom / 2)) * 2
+    reduced = to_grey(cv2.resize(frame.pixels, size), frame.bit_depth)
+    scale = np.array([frame.width / size[0], frame.height / size[1]])
+    for proposal in _proposals(reduced) if given is None else _around(reduced, np.array(given) / scale - 0.5):
+        if (fitted := _fit(reduced, *proposal)) is not None:
+            inner, outer = region.ring
+            band = _polar(reduced, fitted[:2], (inner + (outer - inner) * _ACROSS) / zoom)
+            x, y = map(float, (fitted[:2] + 0.5) * scale if given is None else given)
+            return Located((x, y), fitted[2] * zoom, cv2.mean(band)[0])
+    return None
+
+
+def _proposals(reduced: np.ndarray) -> Iterator[list[float]]:
+    """The transform's centres are more reliable than its radii, so other radii are tried too."""
+    thumbnail = cv2.resize(reduced, None, None, 0.5, 0.5, cv2.INTER_AREA)
+    low, high = (round(_RADIUS / 2 * factor) for factor in EDGE_RANGE)
+    darkest, brightest = cv2.minMaxLoc(thumbnail)[:2]
+    strong = max(12.0, 0.5 * (brightest - darkest))
+    circles = cv2.HoughCircles(thumbnail, cv2.HOUGH_GRADIENT, 1, 2, None, strong, 10, low, high)
+    for circle in [] if circles is None else circles[0, :4] * 2 - (0.5, 0.5, 0):
+        yield circle.tolist()
+        yield from _around(reduced, circle[:2])
+
+
+def _around(reduced: np.ndarray, centre: np.ndarray) -> list[list[float]]:
+    radii = np.arange(*(round(_RADIUS * factor) for factor in EDGE_RANGE))
+    steps = np.abs(np.diff(_polar(reduced, centre, radii).mean(axis=0)))
+    return [[*centre, radii[index]] for index in np.argsort(-steps)[:3]]
+
+
+def _polar(image: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    points = (_BASIS[:, None, :2] * radii[None, :, None] + centre).astype(np.float32)
+    return cv2.remap(image, points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE).astype(np.float32)  # type: ignore[call-overload]
+
+
+def _fit(image: np.ndarray, x: float, y: float, radius: float) -> np.ndarray | None:
+    """A circle that is off by (dx, dy) has its edge at radius + dx cos(angle) + dy sin(angle)."""
+    offsets = np.arange(-_REACH - 1, _REACH + 2, dtype=np.float32)
+    rays = _polar(image, np.array([x, y]), radius + offsets)
+    steps, offsets = rays[:, 2:] - rays[:, :-2], offsets[1:-1]
+    # One sign all the way round keeps to one side of a thin rim. Glints may turn it, so either sign is tried last.
+    sign = 1 if steps.max(axis=1).sum() > -steps.min(axis=1).sum() else -1
+    for strength in (steps * sign, np.abs(steps)):
+        edge = offsets[strength.argmax(axis=1)]
+        weights = (strength.max(axis=1) >= _MIN_STEP).astype(np.float32)
+        for _ in range(3):
+            weighted = _BASIS.T * weights
+            circle = cv2.solve(weighted @ _BASIS, (weighted @ edge)[:, None], None, cv2.DECOMP_SVD)[1][:, 0]
+            misses = np.abs(edge - _BASIS @ circle)
+            weights = (weights > 0) / (0.25 + misses**2)
+        if np.count_nonzero((misses <= _TOLERANCE) & (weights > 0)) >= _MIN_SUPPORT * len(edge):
+            return np.array([x + circle[0], y + circle[1], radius + circle[2]])
+    return None

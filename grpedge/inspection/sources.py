@@ -1,0 +1,38 @@
+"""What the names on a command line stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from grpedge.errors import UsageError
+from grpedge.inspection.capture import VIDEO_SUFFIXES, camera_frames, is_camera, video
+from grpedge.inspection.feed import Feed
+from grpedge.inspection.files import group_files, read_shot, watch
+from grpedge.inspection.recipe import Recipe
+from grpedge.pictures import find_pictures
+
+_FILES_AHEAD = 2  # a line-scan strip may be gigabytes
+
+
+def open_sources(names: Sequence[str], recipe: Recipe, *, watching: bool = False) -> tuple[Feed, int | None]:
+    """A Feed of pictures and videos, of cameras, or of watched folders; and its number of parts, if that is known."""
+    if watching:
+        return Feed(*(watch(name, recipe) for name in names), depth=_FILES_AHEAD), None
+    cameras = [name for name in names if is_camera(name) and not (Path(name).is_file() or Path(name).is_dir())]
+    if cameras and len(cameras) < len(names):
+        raise UsageError("cameras and files cannot be inspected in one run")
+    if cameras:
+        return Feed(*(camera_frames(name, recipe.part.timeout_s) for name in cameras), live=True), None
+    videos = [name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
+    pictures = find_pictures(name for name in names if name not in videos)
+    parts = group_files(list(dict.fromkeys(pictures)), recipe) if pictures else []
+
+    def read() -> Iterator[Any]:
+        for part_id, paths in parts:
+            yield [read_shot(path, part_id, recipe.frames.bit_depth) for path in paths]
+        for name in videos:
+            yield from video(name)
+
+    return Feed(read(), depth=_FILES_AHEAD), None if videos else len(parts)
