@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from grpedge.frames import Frame
 from grpedge.geometry import Canvas
 
 # The regions that a launch can point into. Each must start on a multiple of REGION_ALIGNMENT bytes.
@@ -89,13 +90,17 @@ class Launch:
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output of a sub-Graph: a region of dense float16 [batch, height, width, channels]."""
+    """An input or output of a sub-Graph: a region of float16 [batch, height, width, pitch].
+
+    The pitch is `channels` rounded up to a multiple of 8. What lies between the two is neither read nor written.
+    """
 
     region: str
     tensor: str
     height: int
     width: int
     channels: int
+    pitch: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,6 +120,16 @@ class Program:
     grey: bool = False
     inputs: tuple[Port, ...] = ()
     outputs: tuple[Port, ...] = ()
+
+    def checked_batch(self, batch: int) -> int:
+        if not 1 <= batch <= self.batch:
+            raise ValueError(f"a batch of {batch}, and the Program takes 1 to {self.batch}")
+        return batch
+
+    def check_frames(self, frames: Sequence[Frame]) -> None:
+        self.checked_batch(len(frames))
+        if self.grey and not all(frame.grey for frame in frames):
+            raise ValueError("a colour frame, and the Program takes grey ones")
 
 
 @dataclass(frozen=True, eq=False)

@@ -30,8 +30,10 @@ FRAME = np.dtype(
 # `logits` is 0, or the address of float32 [batch, anchors, 5 + classes] that receives the raw heads in anchor order.
 SETTINGS = np.dtype([("conf", "<f4"), ("reserved", "<i4"), ("logits", "<u8")])
 
-# One for each picture. `status` is 0, or 1 if the network gave a value that is not finite.
+# One for each picture. Unless `status` is 0, the picture was not examined.
 COUNT = np.dtype([("candidates", "<i4"), ("status", "<i4")])
+STATUS_NOT_FINITE = 1  # the network gave such a value
+STATUS_ABOVE_FULL_SCALE = 16  # a resized sample does not fit the stated depth
 
 # A picture has room for one for each anchor. Its first `COUNT.candidates` are filled, in any order.
 CANDIDATE = np.dtype(

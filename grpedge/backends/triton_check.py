@@ -1,0 +1,82 @@
+"""A newly compiled Program is compared with the torch modules on its GPU before it examines anything."""
+
+from __future__ import annotations
+
+import hashlib
+
+import cv2
+import numpy as np
+
+from grpedge.agreement import HALF, before_nms, compare, head_error
+from grpedge.backends.base import Options
+from grpedge.compiler import cache
+from grpedge.compiler.executor import Executor
+from grpedge.compiler.frames import split_heads
+from grpedge.compiler.gpu import GpuExecutor
+from grpedge.compiler.program import ARENA, CompiledProgram, Program
+from grpedge.detections import Thresholds, finish
+from grpedge.errors import GrpEdgeError, UnavailableError
+from grpedge.frames import Frame
+from grpedge.geometry import Letterbox
+from grpedge.graph.decode import decode
+from grpedge.graph.model import Model
+
+_CANDIDATES = 50  # the threshold is set to give about this many, whatever the model makes of the picture
+
+
+def check_on_device(executor: GpuExecutor, compiled: CompiledProgram, model: Model) -> None:
+    """Raise unless the Program agrees with the reference. A pass is remembered for these very bytes and this GPU."""
+    digest = hashlib.sha256(compiled.program.weights.data)
+    for launch in compiled.program.launches:
+        digest.update(repr(launch).encode() + compiled.cubins[launch.kernel].binary)
+    device = executor.device
+    key = digest.hexdigest(), device.name, device.driver_version
+    if cache.recall("checks", key):
+        return
+    if found := differences(executor, model, device.index):
+        executor.close()
+        raise UnavailableError(
+            f"the kernels compiled for {device.name} do not agree with the reference ({'; '.join(found[:3])}), "
+            "so they are not used: choose the torch or cpu back end"
+        )
+    cache.keep("checks", key, True)
+
+
+def differences(executor: Executor, model: Model, device: int = 0) -> list[str]:
+    """How a full batch, on a poisoned arena, differs from the torch modules in its raw heads and its detections."""
+    from grpedge.backends.torch import TorchBackend
+
+    program, card = executor.program, model.card
+    canvas, pictures = program.canvas, _pictures(program)
+    expected = TorchBackend(model, Options("fp32", device)).heads(pictures, canvas)
+    order = np.arange(program.batch) % len(pictures)
+    best = np.sort(decode([head[0] for head in expected], card.heads, 0).scores)[-_CANDIDATES:]
+    thresholds = Thresholds(conf=float(best[0]) if len(best) else 0)
+    logits = np.empty((program.batch, program.anchors, 5 + len(card.class_names)), np.float32)
+    executor.write(ARENA, np.full(program.regions[ARENA], 0xFF, np.uint8))
+    try:
+        candidates = executor.examine([pictures[index] for index in order], thresholds.conf, logits)
+    except GrpEdgeError as error:
+        return [str(error)]
+    found = []
+    if (error := head_error(split_heads(logits, card, canvas), [head[order] for head in expected])) > HALF.head:
+        found.append(f"the raw heads are off by {error:.2g} of their spread")
+    for index, ours in zip(order, candidates, strict=True):
+        box = Letterbox.fit(pictures[index].height, pictures[index].width, canvas)
+        theirs = decode([head[index] for head in expected], card.heads, max(0, thresholds.conf - HALF.score))
+        reference = finish(theirs, box, before_nms(thresholds), card.class_names)
+        found += compare(
+            finish(ours, box, thresholds, card.class_names), reference, thresholds, HALF, canvas
+        ).differences
+    return found
+
+
+def _pictures(program: Program) -> list[Frame]:
+    """Textures that need padding and halving. Each pixel is doubled, so that no resize filter has anything to round."""
+    random = np.random.default_rng(0)
+    height, width, pictures = program.canvas.height, program.canvas.width, []
+    for size in ((width, height - 6), (width - 10, height))[: program.batch]:
+        octaves = [cv2.resize(random.random((cells, cells, 3), np.float32), size) for cells in (3, 12, 48, 192)]
+        levels = (np.clip(np.mean(octaves, axis=0) * 2 - 0.6, 0, 1) * 255).astype(np.uint8)
+        pictures.append(Frame((levels[:, :, 0] if program.grey else levels).repeat(2, 0).repeat(2, 1)))
+    return pictures

@@ -1,0 +1,1 @@
+"""From a placed step to its launches: each module packs the weights and fills in the arguments of its kernels."""
