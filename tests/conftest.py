@@ -1,4 +1,5 @@
 import io
+import os
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,8 @@ from hypothesis import settings
 
 from grpedge.cli.main import main
 
+CHECKOUT = Path(__file__).resolve().parents[1]
+os.environ.setdefault("GRPEDGE_CACHE", str(CHECKOUT / ".cache" / "grpedge"))
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
@@ -15,7 +18,7 @@ settings.load_profile("seeded")
 @pytest.fixture(scope="session")
 def shared():
     """The folder of outside pictures, labels and checkpoints beside the checkout."""
-    folder = Path(__file__).resolve().parents[2] / "shared"
+    folder = CHECKOUT.parent / "shared"
     if not folder.is_dir():
         pytest.skip("needs the outside data in ../shared")
     return folder

@@ -22,9 +22,9 @@ def test_two_opencv_wheels_are_a_fault_and_the_desktop_one_is_kept(cli, monkeypa
 
 def test_an_unwritable_cache_is_named(cli, monkeypatch, tmp_path):
     (tmp_path / "home").touch()
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "home" / ".cache"))
+    monkeypatch.setenv("GRPEDGE_CACHE", str(tmp_path / "home" / ".cache"))
     status, found = findings(cli)
-    assert status == 0 and "XDG_CACHE_HOME" in found["cache"]["fix"] and found["cpu"]["state"] == "ok"
+    assert status == 0 and "GRPEDGE_CACHE" in found["cache"]["fix"] and found["cpu"]["state"] == "ok"
 
 
 def test_an_old_gpu_is_sent_to_tensorrt(cli, monkeypatch):
