@@ -20,6 +20,10 @@ def _plain(text: object) -> str:
     return _CONTROL.sub(lambda match: ascii(match[0])[1:-1], str(text))
 
 
+def show(text: object) -> None:
+    print(_plain(text))
+
+
 def say(text: object) -> None:
     print(_plain(text), file=sys.stderr)
 
