@@ -51,9 +51,14 @@ def gamma_of(frame: Frame, resized: np.ndarray, gamma: Gamma) -> float:
     return gamma_for_mean(mean_level(resized, frame.full_scale) if frame.mean is None else frame.mean)
 
 
+def gamma_table(full_scale: int, gamma: float) -> np.ndarray:
+    """`(level / full_scale) ** gamma` for every level, as float32."""
+    return (np.arange(full_scale + 1, dtype=np.float32) / np.float32(full_scale)) ** np.float32(gamma)
+
+
 def apply_gamma(pixels: np.ndarray, full_scale: int, gamma: float) -> np.ndarray:
     """`(pixels / full_scale) ** gamma` as float32."""
-    table = (np.arange(full_scale + 1, dtype=np.float32) / np.float32(full_scale)) ** np.float32(gamma)
+    table = gamma_table(full_scale, gamma)
     return cv2.LUT(pixels, table) if pixels.dtype == np.uint8 else table[pixels]
 
 

@@ -1,55 +1,139 @@
 """The `cpu` back end: OpenVINO on our ONNX. It needs no torch."""
 
-from collections.abc import Sequence
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
+import os
+from collections import Counter, OrderedDict, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import cv2
 import numpy as np
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.cpu_runtime import core
-from grpedge.detections import Detections, Thresholds
+from grpedge.backends.cpu_networks import ExportedNetworks, ModelNetworks, Networks
+from grpedge.backends.cpu_request import Request
+from grpedge.backends.cpu_runtime import compile_cached, processor
+from grpedge.detections import Detections, Thresholds, finish
+from grpedge.errors import UnavailableError, UsageError
 from grpedge.frames import Frame
-from grpedge.geometry import Canvas
+from grpedge.geometry import Canvas, Letterbox
+from grpedge.graph.decode import anchor_table, decode_rows
 from grpedge.graph.model import Model, load_model
-from grpedge.graph.onnx_form import OnnxBuilder
-from grpedge.preprocess import to_canvas, to_rgb_planes
+
+_OPENVINO_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
+_MEMORY_FOR_CANVASES = 2 << 30
+_MOST_CANVASES = 48
+_FRAMES_THAT_REPAY_COMPILING = 48
 
 
 class CpuBackend(Backend):
+    """One frame has all the cores. In a long run of batches, each core takes frames of its own, which is faster."""
+
     name = "cpu"
 
-    def __init__(self, model: Model, options: Options | None = None) -> None:
-        self._options = options or Options()
-        self._model = model
-        self._requests: dict[Canvas, Any] = {}
-        self.card = model.card
-        self.precision = self._options.choose_precision(self.name, ["fp32", "bf16"])
-        self.hardware = core().get_property("CPU", "FULL_DEVICE_NAME").strip()
-
-    def _request(self, canvas: Canvas) -> Any:
-        if canvas not in self._requests:
-            builder, graph = OnnxBuilder(), self._model.graph
-            builder.input("canvas", np.float32, [1, 3, canvas.height, canvas.width])
-            builder.layers(graph)
-            for index, name in enumerate(graph.outputs):
-                builder.output(f"head{index}", builder.op("Transpose", name, perm=[0, 2, 3, 1]), np.float32, "nhwc")
-            config = {
-                "INFERENCE_PRECISION_HINT": self.precision.replace("fp", "f"),
-                "INFERENCE_NUM_THREADS": self._options.threads or 0,
-            }
-            network = core().read_model(builder.finish().SerializeToString())
-            self._requests[canvas] = core().compile_model(network, "CPU", config).create_infer_request()
-        return self._requests[canvas]
-
-    def heads(self, frames: Sequence[Frame], canvas: Canvas) -> list[np.ndarray]:
-        planes = (to_rgb_planes(to_canvas(frame, canvas, self.card.preprocessing))[None] for frame in frames)
-        results = [self._request(canvas).infer([np.ascontiguousarray(each)]).to_tuple() for each in planes]
-        return [np.concatenate(head) for head in zip(*results, strict=True)]
+    def __init__(self, model: Model | Networks, options: Options | None = None) -> None:
+        options = options or Options()
+        if options.threads is not None and options.threads < 1:
+            raise UsageError(f"threads {options.threads}: it must be at least 1")
+        self._networks: Networks = ModelNetworks(model) if isinstance(model, Model) else model
+        if options.precision == "int8" and "int8" not in self._networks.precisions:
+            raise UnavailableError("precision int8 needs a calibrated model: make one with `grpedge compress`")
+        self.card, self.canvas = self._networks.card, self._networks.canvas
+        self.precision = options.choose_precision(self.name, self._networks.precisions)
+        self.hardware = processor()
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        self._threads = options.threads
+        self._cores = min(options.threads or cores, cores)
+        self.preferred_batch = 16 * self._cores
+        self._requests: OrderedDict[tuple[Canvas, bool, bool], list[Request]] = OrderedDict()
+        self._most_kept = min(max(4, _MEMORY_FOR_CANVASES // (4 * self._networks.weight_bytes + 1)), _MOST_CANVASES)
+        self._batched: Counter[Canvas] = Counter()
 
     def detect(self, frames: Sequence[Frame], canvas: Canvas, thresholds: Thresholds) -> list[Detections]:
-        return self._decode_on_host(self.heads(frames, canvas), frames, canvas, thresholds)
+        table = anchor_table(self.card.heads, canvas)
+        return [
+            finish(decode_rows(request.logits, table, thresholds.conf), box, thresholds, self.card.class_names)
+            for request, box in self._run(frames, canvas)
+        ]
+
+    def heads(self, frames: Sequence[Frame], canvas: Canvas) -> list[np.ndarray]:
+        results = [[head.copy() for head in request.heads] for request, _ in self._run(frames, canvas)]
+        return [np.concatenate(head) for head in zip(*results, strict=True)]
+
+    def request_for(self, frame: Frame, canvas: Canvas, *, profile: bool = False) -> tuple[Request, Frame]:
+        """A request that can load this frame, and the frame as it takes it, for timing the stages one by one."""
+        frame = self._simplest(frame)
+        grey = frame.grey and self._networks.takes_grey
+        return (self._compile(canvas, grey, False, profile) if profile else self._pool(canvas, grey, False))[0], frame
+
+    def _run(self, frames: Sequence[Frame], canvas: Canvas) -> Iterator[tuple[Request, Letterbox]]:
+        """Each frame's finished request, in order. It is reused once the next one is asked for."""
+        overlap = False
+        if len(frames) > 1 and self._cores > 1:
+            self._batched[canvas] += len(frames)
+            overlap = self._batched[canvas] > _FRAMES_THAT_REPAY_COMPILING
+        running: deque[tuple[Request, Letterbox]] = deque()
+        try:
+            for index, frame in enumerate(map(self._simplest, frames)):
+                pool = self._pool(canvas, frame.grey and self._networks.takes_grey, overlap)
+                if len(running) == len(pool):
+                    running[0][0].wait()
+                    yield running.popleft()
+                request = pool[index % len(pool)]
+                box = request.load(frame)
+                if overlap:
+                    request.start()
+                    running.append((request, box))
+                else:
+                    request.run()
+                    yield request, box
+            while running:
+                running[0][0].wait()
+                yield running.popleft()
+        finally:
+            for request, _ in running:
+                request.wait()
+
+    def _simplest(self, frame: Frame) -> Frame:
+        """A grey picture saved with three equal channels needs only a third of the preprocessing and the stem."""
+        if frame.grey or not self._networks.takes_grey:
+            return frame
+        pixels = frame.pixels
+        middle = pixels[len(pixels) // 2]
+        if not middle[:, 0].tobytes() == middle[:, 1].tobytes() == middle[:, 2].tobytes():
+            return frame
+        grey = cv2.extractChannel(pixels, 0)
+        equal = cv2.norm(pixels, cv2.cvtColor(grey, cv2.COLOR_GRAY2BGR), cv2.NORM_INF) == 0
+        return replace(frame, pixels=grey) if equal else frame
+
+    def _pool(self, canvas: Canvas, grey: bool, overlap: bool) -> list[Request]:
+        key = canvas, grey, overlap
+        if key not in self._requests:
+            self._requests[key] = self._compile(canvas, grey, overlap, False)
+            if len(self._requests) > self._most_kept:
+                self._requests.popitem(last=False)
+        self._requests.move_to_end(key)
+        return self._requests[key]
+
+    def _compile(self, canvas: Canvas, grey: bool, overlap: bool, profile: bool) -> list[Request]:
+        config = {
+            "PERFORMANCE_HINT": "THROUGHPUT" if overlap else "LATENCY",
+            "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[self.precision],
+            "INFERENCE_NUM_THREADS": self._threads or 0,
+            "ENABLE_CPU_PINNING": False,  # pinned threads of two processes would fight over the same cores
+            "PERF_COUNT": profile,
+        }
+        if overlap and self._cores < 8:
+            config["NUM_STREAMS"] = str(self._cores)
+        identity = f"{self._networks.identity} {canvas} {grey} {self.precision}"
+        compiled = compile_cached(identity, lambda: self._networks.build(canvas, grey, self.precision), config)
+        # Twice the streams, so that the next frame is always ready.
+        count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if overlap else 1
+        return [Request(compiled, self.card, canvas) for _ in range(count)]
 
 
 def open_backend(path: Path, options: Options) -> Backend:
-    return CpuBackend(load_model(path), options)
+    exported = path.is_dir() or path.suffix.lower() in (".onnx", ".xml")
+    return CpuBackend(ExportedNetworks(path) if exported else load_model(path), options)

@@ -1,8 +1,25 @@
-"""OpenVINO, imported with its usage reporting off."""
+"""OpenVINO, imported quickly and with its usage reporting off, and a cache of the models that it has compiled."""
 
+from __future__ import annotations
+
+import hashlib
 import os
+import platform
+import sys
+import threading
+import zlib
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 from typing import Any
+
+from grpedge.files import write_whole
+
+MAX_CACHE_BYTES = 2 << 30
+_CONVERTER = "openvino.tools.ovc"
+_IMPORTING = threading.Lock()
 
 
 def forbid_telemetry() -> None:
@@ -12,12 +29,84 @@ def forbid_telemetry() -> None:
 
 
 def openvino() -> Any:
+    """The package without its model converter, which is most of its import time. That still loads on first use."""
     forbid_telemetry()
-    import openvino
+    with _IMPORTING:
+        if "openvino" not in sys.modules:
+            sys.modules[_CONVERTER] = None  # type: ignore[assignment]
+            try:
+                import_module("openvino").__dict__.setdefault("__getattr__", _converter_attribute)
+            finally:
+                del sys.modules[_CONVERTER]
+    return import_module("openvino")
 
-    return openvino
+
+def _converter_attribute(name: str) -> Any:
+    if name != "convert_model":
+        raise AttributeError(f"module 'openvino' has no attribute {name!r}")
+    return import_module(_CONVERTER).convert_model
 
 
 @cache
 def core() -> Any:
     return openvino().Core()
+
+
+@cache
+def processor() -> str:
+    return str(core().get_property("CPU", "FULL_DEVICE_NAME")).strip()
+
+
+@cache
+def _features() -> frozenset[str]:
+    with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
+        return frozenset(next((line for line in lines if line.startswith(("flags", "Features"))), "").split())
+    return frozenset()
+
+
+def half_precisions() -> list[str]:
+    """The 16-bit types that this processor multiplies natively. OpenVINO would silently emulate or ignore others."""
+    needs = {"bf16": {"avx512_bf16"}, "fp16": {"avx512_fp16", "asimdhp"}}
+    return [precision for precision, features in needs.items() if features & _features()]
+
+
+def has_wide_vectors() -> bool:
+    """Whether OpenVINO keeps float tensors channels-last here, as it does INT8 ones everywhere."""
+    return "avx512bw" in _features()
+
+
+def int8_weight_steps() -> int:
+    """Without VNNI, x86 adds pairs of products in 16 bits, which overflow unless the weights keep to 7."""
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    return 63 if x86 and not {"avx512_vnni", "avx_vnni"} & _features() else 127
+
+
+def compile_cached(identity: str, network: Callable[[], Any], config: Mapping[str, Any]) -> Any:
+    """Compile `network()`, unless a model of the same `identity` was compiled before. The cache may be unwritable."""
+    from platformdirs import user_cache_path
+
+    machine = openvino().__version__, processor(), sorted(_features())
+    key = hashlib.sha256(repr((identity, sorted(config.items()), machine)).encode()).hexdigest()[:32]
+    path = user_cache_path("grpedge") / "cpu" / f"{key}.blob"
+    with suppress(OSError, RuntimeError):
+        stored = path.read_bytes()
+        if stored[:4] == _checksum(stored[4:]):
+            return core().import_model(stored[4:], "CPU", dict(config))
+    compiled = core().compile_model(network(), "CPU", dict(config))
+    with suppress(OSError):
+        blob = compiled.export_model().getvalue()
+        write_whole(path, _checksum(blob) + blob, durable=False)
+        _evict(path.parent)
+    return compiled
+
+
+def _checksum(blob: bytes) -> bytes:
+    return zlib.crc32(blob).to_bytes(4, "little")
+
+
+def _evict(folder: Path) -> None:
+    total = 0
+    for path in sorted(folder.glob("*.blob"), key=lambda each: each.stat().st_mtime, reverse=True):
+        total += path.stat().st_size
+        if total > MAX_CACHE_BYTES:
+            path.unlink()

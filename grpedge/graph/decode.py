@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from grpedge.detections import Candidates
 from grpedge.errors import GrpEdgeError
+from grpedge.geometry import Canvas
 from grpedge.graph.card import Head
 
 NOT_FINITE = "the network gave values that are not finite, so the picture was not examined: try precision fp32"
@@ -18,29 +20,44 @@ def logit(probability: float) -> float:
     return math.log(probability / (1 - probability))
 
 
+@lru_cache(64)
+def anchor_table(heads: tuple[Head, ...], canvas: Canvas) -> np.ndarray:
+    """A row for each anchor id: its cell's centre x and y, its stride, and half its width and height."""
+    tables = []
+    for head in heads:
+        table = np.empty(
+            (canvas.height // head.stride, canvas.width // head.stride, len(head.anchors_wh), 5), np.float32
+        )
+        table[..., 0] = (np.arange(table.shape[1])[:, None] + 0.5) * head.stride
+        table[..., 1] = (np.arange(table.shape[0])[:, None, None] + 0.5) * head.stride
+        table[..., 2] = head.stride
+        table[..., 3:] = np.divide(head.anchors_wh, 2)
+        tables.append(table.reshape(-1, 5))
+    return np.concatenate(tables)
+
+
+def decode_rows(logits: np.ndarray, table: np.ndarray, conf: float) -> Candidates:
+    """Decode one picture's float32 logits, one for each row of its `anchor_table`, where the score is above `conf`."""
+    if not np.isfinite(logits).all():
+        raise GrpEdgeError(NOT_FINITE)
+    # A score cannot exceed its objectness, so most anchors are dropped before any exponential.
+    (ids,) = (logits[:, 4] > logit(conf)).nonzero()
+    rows = logits.take(ids, axis=0)
+    doubled = np.tanh(0.5 * rows) + 1  # twice the sigmoid
+    scores = 0.25 * doubled[:, 4] * doubled[:, 5:].max(axis=1)
+    (keep,) = (scores > conf).nonzero()
+    ids, doubled = ids[keep], doubled.take(keep, axis=0)
+    anchors = table.take(ids, axis=0)
+    centre = (doubled[:, :2] - 1) * anchors[:, 2:3] + anchors[:, :2]
+    half = np.square(doubled[:, 2:4]) * anchors[:, 3:]
+    boxes = np.concatenate([centre - half, centre + half], axis=1)
+    return Candidates(boxes, scores[keep], rows[:, 5:].argmax(axis=1)[keep], ids)
+
+
 def decode(outputs: Sequence[np.ndarray], heads: Sequence[Head], conf: float) -> Candidates:
     """Decode one picture's heads, each [H, W, anchors * (5 + classes)] in float32, where the score is above `conf`."""
-    rows, cells, anchors, ids = [], [], [], []
-    first_id = 0
-    for output, head in zip(outputs, heads, strict=True):
-        if not np.isfinite(output).all():
-            raise GrpEdgeError(NOT_FINITE)
-        count = len(head.anchors_wh)
-        logits = output.reshape(-1, output.shape[2] // count)
-        # A score cannot exceed its objectness, so most anchors are dropped before any exponential.
-        index = np.flatnonzero(logits[:, 4] > logit(conf))
-        cell, anchor = np.divmod(index, count)
-        y, x = np.divmod(cell, output.shape[1])
-        rows.append(logits[index])
-        cells.append(np.stack([x, y, np.full_like(x, head.stride)], axis=1))
-        anchors.append(np.array(head.anchors_wh, np.float32)[anchor])
-        ids.append(first_id + index)
-        first_id += len(logits)
-    logits, grid = np.concatenate(rows), np.concatenate(cells).astype(np.float32)
-    unit = 0.5 + 0.5 * np.tanh(0.5 * logits)
-    scores = unit[:, 4] * unit[:, 5:].max(axis=1)
-    centre = (2 * unit[:, :2] - 0.5 + grid[:, :2]) * grid[:, 2:]
-    half = 2 * unit[:, 2:4] ** 2 * np.concatenate(anchors)
-    keep = scores > conf
-    boxes = np.concatenate([centre - half, centre + half], axis=1)
-    return Candidates(boxes[keep], scores[keep], logits[keep, 5:].argmax(axis=1), np.concatenate(ids)[keep])
+    rows = [
+        output.reshape(-1, output.shape[2] // len(head.anchors_wh)) for output, head in zip(outputs, heads, strict=True)
+    ]
+    canvas = Canvas(outputs[0].shape[0] * heads[0].stride, outputs[0].shape[1] * heads[0].stride)
+    return decode_rows(np.concatenate(rows), anchor_table(tuple(heads), canvas), conf)

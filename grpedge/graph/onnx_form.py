@@ -93,11 +93,20 @@ class OnnxBuilder:
     def silu(self, tensor: str, name: str | None = None) -> str:
         return self.op("Mul", tensor, self.op("Sigmoid", tensor), name=name)
 
-    def int8_weights(self, weight: np.ndarray) -> str:
-        """Weights stored as int8 with one scale for each output channel."""
-        scale = np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / 127, np.finfo(self.dtype).tiny).astype(self.dtype)
-        steps = np.clip(np.rint(weight / scale[:, None, None, None]), -127, 127).astype(np.int8)
-        return self.op("DequantizeLinear", steps, scale, np.zeros(len(scale), np.int8), axis=0)
+    def round_weights(self, weight: np.ndarray, steps: int = 127) -> np.ndarray:
+        """The values that `int8_weights` will store."""
+        scale = self._weight_scale(weight, steps)[:, None, None, None]
+        return np.clip(np.rint(weight / scale), -steps, steps) * scale.astype(np.float32)
+
+    def int8_weights(self, weight: np.ndarray, steps: int = 127) -> str:
+        """Weights stored as int8, from `-steps` to `steps`, with one scale for each output channel."""
+        scale = self._weight_scale(weight, steps)
+        stored = np.clip(np.rint(weight / scale[:, None, None, None]), -steps, steps).astype(np.int8)
+        return self.op("DequantizeLinear", stored, scale, np.zeros(len(scale), np.int8), axis=0)
+
+    def _weight_scale(self, weight: np.ndarray, steps: int) -> np.ndarray:
+        least = max(float(np.finfo(self.dtype).tiny), 1e-12)
+        return np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / steps, least).astype(self.dtype)
 
     def _conv(self, graph: Graph, node: Conv) -> None:
         (source,) = node.sources

@@ -1,0 +1,127 @@
+"""Where the `cpu` back end gets a network for one canvas: from a model file, or from an ONNX or OpenVINO export."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, int8_weight_steps, openvino
+from grpedge.errors import InputError
+from grpedge.files import sha256_of
+from grpedge.geometry import Canvas
+from grpedge.graph.card import Card
+from grpedge.graph.model import MAX_FILE_BYTES, Model
+
+EXPORT_VERSION = "1"
+
+
+class Networks(Protocol):
+    """A network's input is what `cpu_form` describes, and its outputs are the heads."""
+
+    card: Card
+    canvas: Canvas | None  # set where it was exported for one canvas
+    precisions: list[str]  # the default first
+    takes_grey: bool
+    weight_bytes: int
+
+    @property
+    def identity(self) -> str:
+        """Differs whenever `build` would give another network."""
+
+    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any: ...
+
+
+class ModelNetworks:
+    canvas: Canvas | None = None
+    takes_grey = True
+
+    def __init__(self, model: Model) -> None:
+        self._model = model
+        self.card = model.card
+        self.precisions = [*(["int8"] if model.int8 else []), "fp32", *half_precisions()]
+        self.weight_bytes = 4 * sum(value.size for value in model.state.values())
+
+    @cached_property
+    def identity(self) -> str:
+        digest = hashlib.sha256(repr((self._model.nodes, self._model.outputs)).encode())
+        for tensors in (self._model.state, self._model.int8):
+            for name in sorted(tensors):
+                digest.update(name.encode())
+                digest.update(np.ascontiguousarray(tensors[name]).data)
+        # The code that rewrites the network is part of what was compiled.
+        for source in sorted((Path(__file__).parent.parent / "graph").glob("*.py")):
+            digest.update(source.read_bytes())
+        return digest.hexdigest()
+
+    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any:
+        from grpedge.graph.onnx_cpu import Target, cpu_form
+
+        int8 = self._model.int8 if precision == "int8" else {}
+        target = Target(canvas, grey, int8, int8_weight_steps(), channels_last=bool(int8) or has_wide_vectors())
+        return core().read_model(cpu_form(self._model.graph, target).SerializeToString())
+
+
+class ExportedNetworks:
+    """Runs the file's own layers. The host's preprocessing and NMS stand in for the file's, and take any bit depth."""
+
+    takes_grey = False
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._network = read_export(path)
+        try:
+            facts = {key: value.astype(str) for key, value in self._network.get_rt_info()["framework"].value.items()}
+            if facts["grpedge_portable"] != EXPORT_VERSION:
+                raise InputError(f"{path} has export format {facts['grpedge_portable']}: upgrade grpedge")
+            self.card = Card.from_json(json.loads(facts["grpedge_card"]))
+            self.canvas = self.card.size if facts["pad"] == "square" else None
+            self.precisions = ["int8"] if facts["precision"] == "int8" else ["fp32", *half_precisions()]
+        except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            raise InputError(
+                f"{path} was not written by `grpedge export --format onnx` or `openvino` without --plugin: "
+                "give the cpu back end such a file, or the .grp"
+            ) from error
+        constants = [node for node in self._network.get_ops() if node.get_type_name() == "Constant"]
+        self.weight_bytes = sum(node.get_byte_size() for node in constants)
+
+    @cached_property
+    def identity(self) -> str:
+        return sha256_of(self._path)
+
+    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any:
+        network = self._network.clone()
+        tensors = {name: port for node in network.get_ops() for port in node.outputs() for name in port.get_names()}
+        parameter = openvino().opset13.parameter([1, canvas.height, canvas.width, 3], np.float32)
+        try:
+            for reader in tensors["canvas_bgr"].get_target_inputs():
+                reader.replace_source_output(parameter.output(0))
+            heads = [tensors[f"head{index}"] for index in range(len(self.card.heads))]
+        except KeyError as error:
+            raise InputError(f"{self._path} has been edited, and lacks the tensor {error}: export it again") from error
+        layers = openvino().Model(heads, [parameter])
+        layers.validate_nodes_and_infer_types()
+        return layers
+
+
+def read_export(path: Path) -> Any:
+    """An .onnx or .xml file, or the one .xml in a folder, as an OpenVINO model."""
+    files = sorted(path.glob("*.xml")) if path.is_dir() else [path]
+    if len(files) != 1:
+        raise InputError(f"{path} is a folder with {len(files)} .xml files: name the model file")
+    if files[0].stat().st_size > MAX_FILE_BYTES:
+        raise InputError(f"{path} is larger than a model file may be ({MAX_FILE_BYTES >> 30} GiB)")
+    weights, is_xml = files[0].with_suffix(".bin"), files[0].suffix.lower() == ".xml"
+    if is_xml and not weights.is_file():
+        raise InputError(f"{files[0]} needs its weights beside it, and {weights.name} is missing")
+    try:
+        # Reading bytes keeps OpenVINO from mapping a file that may be replaced, and from opening files that it names.
+        return core().read_model(files[0].read_bytes(), weights.read_bytes() if is_xml else b"")
+    except (OSError, RuntimeError) as error:
+        raise InputError(
+            f"{path} is damaged, is no model, or holds TensorRT plugins: the cpu back end cannot read it"
+        ) from error
