@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Exit, Option, Typer
 
-from grpedge.cli.console import next_step, print_json, print_table, progress, say
+from grpedge.cli.console import next_step, print_json, print_table, progress, say, show
 from grpedge.cli.dataset_options import (
     DatasetArgument,
     PartColumnOption,
@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from grpedge.data.check import Report
 
 app = Typer(help="Check a labelled set, or render a synthetic one.", no_args_is_help=True, rich_markup_mode=None)
-_SHOWN_OF_A_KIND = 3
+_SHOWN_OF_A_KIND = {"error": 30, "warning": 3}
 
 
 @app.command()
@@ -80,18 +80,14 @@ def _print_report(report: Report) -> None:
     drawn = ", in a seeded split" if report.dataset.seeded_split else ""
     print_table(["", *columns], rows, f"{report.dataset.root}: {report.dataset.format} labels{drawn}")
     kinds = Counter((problem.severity, problem.kind) for problem in report.problems)
-    rows = []
+    show("" if kinds else "\nNo problems found.")
     for (severity, kind), count in kinds.items():
         alike = [problem for problem in report.problems if (problem.severity, problem.kind) == (severity, kind)]
-        shown = alike[: _SHOWN_OF_A_KIND * (10 if severity == "error" else 1)]
-        rows += [[severity, problem] for problem in shown]
+        shown = alike[: _SHOWN_OF_A_KIND[severity]]
+        for problem in shown:
+            show(f"{severity}: {problem}")
         if count > len(shown):
-            rows.append(["", f"... and {count - len(shown)} more like it, which --json lists"])
-    print()
-    if rows:
-        print_table(["", "problem"], rows)
-    else:
-        print("No problems found.")
+            show(f"  ... and {count - len(shown)} more like it, which --json lists")
 
 
 @app.command()

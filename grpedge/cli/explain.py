@@ -54,7 +54,7 @@ def command(
     class_id = None if class_name is None else int(class_map([class_name], names)[0])
     if class_id == -1:
         raise UsageError(f"the model has no class {class_name!r}: it has {', '.join(names)}")
-    frame = read_picture(image, bit_depth)
+    frame = read_picture(image, bit_depth or explainer.card.training.get("bit_depth"))
     explanation = explainer(frame, class_id)
 
     longer = max(frame.height, frame.width)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from json import dumps
 from pathlib import Path
@@ -19,6 +20,7 @@ from grpedge.cli.dataset_options import (
     ResplitOption,
     SplitOption,
     open_dataset,
+    part_flags,
     part_rule,
 )
 from grpedge.cli.options import BackendOption, BitDepthOption, JsonOption, OverwriteOption, PrecisionOption, SizeOption
@@ -26,6 +28,8 @@ from grpedge.errors import InputError, UsageError
 from grpedge.files import refuse_existing, staged, write_whole
 
 if TYPE_CHECKING:
+    from grpedge.data import Sample
+    from grpedge.detector import Detector, Examined
     from grpedge.metrics.evaluation import Estimate, Evaluation
 
 
@@ -77,6 +81,7 @@ def command(
             model or "", backend, conf=lowest, iou=iou, size=size, precision=precision, bit_depth=bit_depth
         )
         card = scored.card
+        scored.bit_depth = bit_depth or card.training.get("bit_depth")
         say(scored)
     dataset = open_dataset(
         source, part_rule(part_pattern, part_gap, part_csv, part_column, card), card, resplit=resplit
@@ -87,15 +92,14 @@ def command(
 
     with ExitStack() as stack:
         if isinstance(scored, Detector):
-            bar = stack.enter_context(progress())
-            task = bar.add_task("Validating", total=len(ids.samples))
             examination = validation.Examination(scored, dataset, ids.samples)
-            examined = examination.run(lambda: bar.advance(task))
+            examined = examination.run(_in_tiles(scored, ids.samples) if scored.card.training.get("tiled") else None)
         else:
             examination, examined = None, scored.examined(ids)
         for path in results:
             examined = recorded(examined, ids, stack.enter_context(stack.enter_context(staged(path)).open("w")))
-        matches = match(examined, dataset.class_names, conf)
+        bar = stack.enter_context(progress())
+        matches = match(bar.track(examined, len(ids.samples), description="Scoring"), dataset.class_names, conf)
         errors = [str(error) for error in examination.errors] if examination else []
         if not matches.samples:
             raise InputError(f"no picture could be examined: {errors[0]}")
@@ -105,7 +109,9 @@ def command(
     split = split or dataset.held_out
     result = evaluation.to_json() | {"split": split, "warnings": warnings, "errors": errors}
     if save:
-        validation.save_report(evaluation, ids, card, save, bit_depth)
+        validation.save_report(
+            evaluation, ids, card, save, scored.bit_depth if isinstance(scored, Detector) else bit_depth
+        )
         write_whole(save / "metrics.json", dumps(result, indent=2))
     if json:
         print_json(result)
@@ -113,14 +119,34 @@ def command(
         _print_evaluation(evaluation, split)
     for line in [*(f"warning: {text}" for text in warnings), *(f"error: {text}" for text in errors)]:
         say(line)
-    say(
-        f"Charts and the worst mistakes are in {save}" if save else "--save FOLDER writes charts and the worst mistakes"
-    )
+    say(f"Charts and the worst mistakes are in {save}" if save else "--save FOLDER writes charts and the mistakes")
     if errors:
         say(f"error: {len(errors)} pictures could not be examined, and are not in the figures")
         raise Exit(1)
     if isinstance(scored, Detector):
-        next_step("compress" if scored.path.suffix == ".grp" else "calibrate", source, "--model", model)
+        next_step(
+            "compress" if scored.path.suffix == ".grp" else "calibrate",
+            source,
+            "--model",
+            model,
+            *part_flags(part_rule(part_pattern, part_gap, part_csv, part_column)),
+        )
+
+
+def _in_tiles(detector: Detector, samples: Sequence[Sample]) -> Iterator[Examined]:
+    """A model that was trained on tiles is scored on whole frames, cut and joined as `inspect` does it."""
+    from grpedge.detector import Examined
+    from grpedge.inspection.recipe import TileSettings
+    from grpedge.inspection.tiles import detect_in_tiles, tiling_for
+
+    for sample in samples:
+        try:
+            frame = detector.frame(sample.path)
+            tiling = tiling_for(detector, TileSettings(), frame.height, frame.width)
+            windows = tiling.windows(frame.height, frame.width) if tiling else None
+            yield Examined(frame, detector(frame) if windows is None else detect_in_tiles(detector, frame, windows))
+        except InputError as error:
+            yield Examined(None, error)
 
 
 def _shown(estimate: Estimate, scale: int = 100, digits: int = 1, *, interval: bool = True) -> str:
@@ -139,7 +165,7 @@ def _print_evaluation(evaluation: Evaluation, split: str) -> None:
             name,
             each.boxes,
             *(_shown(figure, interval=False) for figure in (each.precision, each.recall, each.f_score, each.miss_rate)),
-            _shown(each.map50, digits=1),
+            _shown(each.map50),
             _shown(each.map50_95, interval=False),
         ]
         for name, each in evaluation.classes.items()

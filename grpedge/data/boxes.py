@@ -14,7 +14,7 @@ from grpedge.data.survey import Survey
 Size = tuple[int, int]
 
 # An overhang up to this many pixels is rounding, and is clipped without a word.
-_ROUNDING = 1.0
+_ROUNDING = 0.1
 
 
 @dataclass(eq=False, slots=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,9 @@ from grpedge.data.formats.yolo import ClassList, unnamed_class
 from grpedge.data.survey import Survey, path_parts, split_in, words
 from grpedge.errors import InputError
 
-_CLASS_LIST_WORDS = {"classes", "class", "names", "classnames", "labels", "label", "categories"}
+MAX_PATHS = 1000
+_USUAL_NAMES = ("data", "dataset")
+_CLASS_LIST_WORDS = {"labelmap", "classes", "class", "names", "classnames", "labels", "label", "categories"}
 
 
 @dataclass(frozen=True)
@@ -25,37 +28,60 @@ class Config:
     file: Path
     classes: ClassList | None
     splits: dict[str, list[Path]]
+    warnings: tuple[tuple[str, str], ...]  # kind and message
 
 
 def find_config(survey: Survey, given: Path | None) -> Config | None:
-    """The given YAML file, or the one nearest the root that describes a data set."""
-    found: list[tuple[tuple[int, bool], Path, dict[str, Any]]] = []
+    """The given YAML file, or the one that most likely describes this set."""
+    configs = []
+    set_beside = bool(survey.pictures and survey.with_suffix(".txt", ".xml", ".json"))
     for file in [given] if given else survey.with_suffix(".yaml", ".yml"):
-        usual = file.stem.lower() in ("data", "dataset")
         try:
-            fields = _fields(file)
-            if given and fields is None:
-                raise LabelError("it has neither `names` nor `train`, so it does not describe a data set")
+            if (config := _read_config(file, set_beside)) is not None:
+                configs.append(config)
+            elif given or file.stem.lower() == "data":
+                raise LabelError("it has neither `names` nor `train` and `val`, so it does not describe a data set")
         except LabelError as error:
-            if given or usual:
+            if given or file.stem.lower() in _USUAL_NAMES:
                 raise InputError(f"{file}: {error}") from error
             survey.report("unreadable", "warning", file, f"{error}; it is not used")
-            continue
-        if fields is not None:
-            found.append(((len(file.parts), not usual), file, fields))
-    best = [(file, fields) for rank, file, fields in found if rank == min(rank for rank, _, _ in found)]
-    if not best:
-        return None
-    file, fields = best[0]
-    try:
-        configs = [Config(file, _classes(file, fields), _splits(file, fields, survey)) for file, fields in best]
-    except LabelError as error:
-        raise InputError(f"{survey.examples(file for file, _ in best)} in {survey.root}: {error}") from error
-    meanings = [(config.classes and config.classes.names, config.splits) for config in configs]
+
+    def rank(config: Config) -> tuple[bool, int, bool, bool]:
+        at_root = config.file.parent == survey.root
+        unusual = config.file.stem.lower() not in _USUAL_NAMES
+        return not (at_root or config.splits), len(config.file.parts), unusual, not config.splits
+
+    best = [config for config in configs if rank(config) == min(map(rank, configs))]
+    meanings = [(config.classes and config.classes.names, config.splits) for config in best]
     if any(meaning != meanings[0] for meaning in meanings):
-        listed = survey.examples(config.file for config in configs)
+        listed = survey.examples(config.file for config in best)
         raise InputError(f"{survey.root} holds descriptions that differ ({listed}): give the one that you mean")
-    return configs[0]
+    for kind, message in best[0].warnings if best else ():
+        survey.report(kind, "warning", best[0].file, message)
+    return best[0] if best else None
+
+
+def _read_config(file: Path, set_beside: bool) -> Config | None:
+    """None if the file is some other YAML. Stale paths are looked for further off only if no set lies beside it."""
+    if (fields := _fields(file)) is None:
+        return None
+    classes, count, warnings = _classes(file, fields), fields.get("nc"), []
+    if classes and isinstance(count, str) and count and count != str(len(classes.names)):
+        warnings.append(("class_count", f"`nc` is {count[:20]}, but `names` has {len(classes.names)} entries"))
+    splits: dict[str, list[Path]] = {}
+    base = fields["path"] if isinstance(fields.get("path"), str) else ""
+    for key, value in fields.items():
+        if (split := split_named(key)) is None:
+            continue
+        entries = value if isinstance(value, list) else [value]
+        if len(entries) > MAX_PATHS or not all(isinstance(entry, str) and len(entry) < 4096 for entry in entries):
+            raise LabelError(f"`{key}` must be a path, or a list of up to {MAX_PATHS} paths")
+        for entry in [entry for entry in entries if entry.lower() not in ("", "~", "null", "none")]:
+            if (place := _locate(file.parent, base[-4096:], entry, set_beside)) is not None:
+                splits.setdefault(split, []).append(place)
+            else:
+                warnings.append(("stale_path", f"`{key}: {entry}` is not there; folder names are used"))
+    return Config(file, classes, splits, tuple(warnings))
 
 
 def _fields(file: Path) -> dict[str, Any] | None:
@@ -68,54 +94,36 @@ def _fields(file: Path) -> dict[str, Any] | None:
 
 
 def _classes(file: Path, fields: dict[str, Any]) -> ClassList | None:
-    names, count = fields.get("names"), fields.get("nc")
+    names = fields.get("names")
     if isinstance(names, dict):
         if not all(key.isdecimal() and len(key) < 9 and int(key) < MAX_CLASSES for key in names):
             raise LabelError(f"the keys of `names` must be class numbers below {MAX_CLASSES}")
         numbered = {int(key): name for key, name in names.items()}
         names = [numbered.get(index, unnamed_class(index)) for index in range(max(numbered, default=-1) + 1)]
-        count = None if count == str(len(numbered)) else count
     elif isinstance(names, str) and names:
         if Path(names).suffix in (".txt", ".names"):
             return None
         names = names.split(",")
     if not names:
         return None
-    if isinstance(count, str) and count and count != str(len(names)):
-        raise LabelError(f"`nc` is {count}, but `names` has {len(names)} entries")
+    if len(names) > MAX_CLASSES:
+        raise LabelError(f"it names {len(names):,} classes, and the limit is {MAX_CLASSES:,}")
     return ClassList(file, tuple(map(class_name, names)), keypoints="kpt_shape" in fields)
 
 
-def _splits(file: Path, fields: dict[str, Any], survey: Survey) -> dict[str, list[Path]]:
-    splits: dict[str, list[Path]] = {}
-    base = fields["path"] if isinstance(fields.get("path"), str) else ""
-    for key, value in fields.items():
-        if (split := split_named(key)) is None:
-            continue
-        for entry in value if isinstance(value, list) else [value]:
-            if not isinstance(entry, str):
-                raise LabelError(f"`{key}` must be a path or a list of paths")
-            if entry.lower() in ("", "~", "null", "none"):
-                continue
-            if (place := _locate(file.parent, base, entry)) is not None:
-                splits.setdefault(split, []).append(place)
-            else:
-                survey.report("stale_path", "warning", file, f"`{key}: {entry}` is not there; folder names are used")
-    return splits
-
-
-def _locate(folder: Path, base: str, entry: str) -> Path | None:
+def _locate(folder: Path, base: str, entry: str, set_beside: bool) -> Path | None:
     """Where a path points, or pointed before the set was moved: its longest tail that exists near the YAML file."""
     entry, base = entry.replace("\\", "/"), base.replace("\\", "/")
     parts = [part for part in path_parts(f"{base}/{entry}") if part != ".."][-16:]
     # A tail without the split's name would take every split to one folder.
     last = max((index for index, part in enumerate(parts) if split_in(part)), default=len(parts) - 1)
     tails = ["/".join(parts[start:]) for start in range(last + 1)]
-    near = [folder / tail for tail in tails]
-    literal = [folder / base / entry]
-    # Roboflow writes ../train/images for a folder beside the file.
-    candidates = near[:1] + literal + near if entry.startswith("../") and not base else literal + near
-    candidates += [above / base / entry for above in folder.parents[:2]] + [folder.parent / tail for tail in tails]
+    # Roboflow writes ../train/images for a folder beside the file, and one level up may lie another set.
+    roboflow = set_beside and not base and re.fullmatch(r"\.\./\w+/images/?", entry)
+    candidates = [] if roboflow else [folder / base / entry]
+    candidates += [folder / tail for tail in tails]
+    if not set_beside:
+        candidates += [above / base / entry for above in folder.parents[:2]] + [folder.parent / tail for tail in tails]
     return next((Path(os.path.normpath(path)) for path in candidates if os.path.exists(path)), None)  # noqa: PTH110
 
 
@@ -128,6 +136,8 @@ def is_class_list(file: Path) -> bool:
 
 def read_class_list(file: Path) -> ClassList:
     """One name a line. A blank line between names is skipped, since no class can be nameless."""
+    if file.suffix == ".yaml":
+        return _classes(file, _fields(file) or {}) or ClassList(file, ())
     lines = [line.strip() for line in read_text(file, limit=1 << 20).splitlines() if line.strip()]
     numbered = [line.replace(":", " ", 1).split(maxsplit=1) for line in lines]
     if all(len(fields) == 2 and fields[0] == str(index) for index, fields in enumerate(numbered)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -33,6 +34,14 @@ class Crowd:
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class CocoOrigin:
+    """The ids that a picture's COCO file uses, for it and for the class names."""
+
+    image_id: int | str
+    categories: Mapping[int | str, str]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Sample:
     """One picture and its defects. A good picture has no boxes.
 
@@ -47,7 +56,7 @@ class Sample:
     class_ids: np.ndarray  # int64 [n], into Dataset.class_names
     split: str = "train"
     part: str = ""
-    coco_id: int | str | None = None
+    coco: CocoOrigin | None = None
     crowds: tuple[Crowd, ...] = ()
 
     def __post_init__(self) -> None:
@@ -82,7 +91,6 @@ class Dataset:
     samples: tuple[Sample, ...]
     problems: tuple[Problem, ...] = ()
     seeded_split: bool = False
-    coco_category_ids: tuple[int, ...] | None = None
 
     @property
     def split_sizes(self) -> dict[str, int]:
@@ -102,5 +110,8 @@ class Dataset:
         samples = tuple(sample for sample in self.samples if sample.split == wanted)
         if not samples:
             choices = ", ".join([*self.split_sizes, "all"])
-            raise UsageError(f"{self.root} has no pictures in a split called {name or wanted!r}: it has {choices}")
+            raise UsageError(
+                f"{self.root} has no pictures in a split called {name or wanted!r}: it has {choices}"
+                + (". --resplit draws a training and a validation split from it" if wanted in ("train", "val") else "")
+            )
         return samples

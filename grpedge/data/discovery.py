@@ -11,21 +11,25 @@ from grpedge.data.config import Config, agree, is_class_list, read_class_list
 from grpedge.data.documents import LabelError, read_json, read_text, read_xml
 from grpedge.data.formats import coco, cvat, labelme, voc, yolo
 from grpedge.data.formats.annotation import Annotation, Labels
+from grpedge.data.outside import class_lists_above
 from grpedge.data.pairing import PictureIndex
 from grpedge.data.survey import Survey, split_in
 
 UNREADABLE = "unreadable"
+_OTHER_COCO_TASKS = ("person_keypoints_", "panoptic_", "stuff_")
 _READERS: dict[str, tuple[Callable[[Path], Any], dict[str, Any]]] = {
     ".json": (read_json, {"coco": coco, "labelme": labelme}),
     ".xml": (read_xml, {"cvat": cvat, "voc": voc}),
 }
 
 
-def read_documents(survey: Survey, files: list[Path], given: bool) -> tuple[dict[str, Labels], list[Path]]:
+def read_documents(survey: Survey, given: bool) -> tuple[dict[str, Labels], list[Path]]:
     """The labels in XML and JSON files by format, with damaged files under UNREADABLE; and the files of no format."""
     found = {name: Labels(name) for name in ("coco", "cvat", "voc", "labelme", UNREADABLE)}
     foreign = []
-    for file in files:
+    for file in survey.with_suffix(".json", ".xml"):
+        if not given and file.name.startswith(_OTHER_COCO_TASKS):
+            continue
         parse, readers = _READERS[file.suffix.lower()]
         try:
             document = parse(file)
@@ -51,11 +55,13 @@ def read_yolo(index: PictureIndex, config: Config | None) -> tuple[Labels, list[
     label_files, others = [], []
     for file in survey.with_suffix(".txt"):
         # `test.txt` may label test.jpg, or list the test pictures.
-        plain = index.named(file.stem) and not (split_in(file.stem) and file.stem.isalpha())
-        (label_files if plain or _holds_labels(file, bool(index.named(file.stem))) else others).append(file)
+        named = bool(index.named(file.stem))
+        doubtful = file.stem.isalpha() and (split_in(file.stem) or is_class_list(file))
+        (label_files if (named and not doubtful) or _holds_labels(file, named) else others).append(file)
     if not label_files:
         return labels, others
     lists = [file for file in (*others, *survey.with_suffix(".names", ".labels")) if is_class_list(file)]
+    lists = lists or class_lists_above(survey.root)
     read_list = cache(read_class_list)
 
     @cache

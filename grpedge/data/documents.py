@@ -1,6 +1,7 @@
 """Text, JSON, XML and YAML files, read within limits. Nothing in them is run, fetched or expanded."""
 
 import json
+import reprlib
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -20,23 +21,24 @@ class LabelError(InputError):
     """What is wrong with one file. Whoever catches it knows which."""
 
 
-def _read(path: Path, kind: str, limit: int | None = None) -> bytes:
+def brief(value: Any) -> str:
+    """A value for a message. YAML's aliases can make a short file hold an endless one."""
+    printer = reprlib.Repr()
+    printer.maxlevel, printer.maxstring = 2, 120
+    return printer.repr(value)
+
+
+def read_text(path: Path, kind: str = "text", limit: int | None = None) -> str:
+    """Bytes that are not UTF-8 become U+FFFD: harmless in a comment or a stale path, and refused in a class name."""
     limit = limit or MAX_BYTES[kind]
     try:
         if (size := path.stat().st_size) > limit:
             raise LabelError(f"it holds {size:,} bytes, and the limit for such a file is {limit:,}")
-        return path.read_bytes()
+        text = path.read_bytes().decode("utf-8-sig", errors="replace")
     except OSError as error:
         raise LabelError(f"it cannot be read: {error.strerror}") from error
-
-
-def read_text(path: Path, kind: str = "text", limit: int | None = None) -> str:
-    try:
-        text = _read(path, kind, limit).decode("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise LabelError(f"it is not UTF-8 text (byte {error.start}): save it as UTF-8") from error
     if "\0" in text:
-        raise LabelError("it holds zero bytes, so it is damaged or UTF-16: save it as UTF-8")
+        raise LabelError("it is damaged, or in UTF-16: save it as UTF-8")
     return text
 
 
@@ -63,15 +65,15 @@ def read_json(path: Path) -> Any:
 
 def read_xml(path: Path) -> ElementTree.Element:
     """The root element, with every tag in lower case and without its namespace."""
-    content = _read(path, "XML")
-    if b"<!ENTITY" in content.replace(b"\0", b""):
+    content = read_text(path, "XML")
+    if "<!ENTITY" in content:
         raise LabelError("it declares XML entities, which are not expanded: remove its DOCTYPE")
-    if content.count(b"<") > MAX_XML_TAGS:
+    if content.count("<") > MAX_XML_TAGS:
         raise LabelError(f"it is past the limit of {MAX_XML_TAGS:,} XML tags")
     try:
         root = ElementTree.fromstring(content.lstrip())
-    except (ElementTree.ParseError, ValueError, LookupError) as error:
-        raise LabelError(f"it is not valid XML in UTF-8 or its declared encoding: {error}") from error
+    except ElementTree.ParseError as error:
+        raise LabelError(f"it is not valid XML: {error}") from error
     level = [root]
     for _ in range(MAX_XML_DEPTH):
         for element in level:

@@ -79,7 +79,7 @@ def find_copies(samples: Sequence[Sample], bit_depth: int | None = 16, progress:
         return likeness.detail_match(picture(pair[0]), picture(pair[1]), pair[2]) >= likeness.MIN_DETAIL_MATCH
 
     for stretch, view in zip(views, outlines, strict=True) if len(distinct) > 1 else ():
-        ranked = _likeliest(view[distinct])
+        ranked = _likeliest(view[distinct], stretch)
         queues = {int(at): distinct[row[row >= 0]].tolist() for at, row in zip(distinct, ranked, strict=True)}
         # A picture goes on to its next likeliest neighbour for as long as they turn out to be copies.
         while asked := _next_pairs(queues, copies.groups):
@@ -106,12 +106,12 @@ def _next_pairs(queues: dict[int, list[int]], groups: Groups) -> dict[int, int]:
     return {at: other for at, other in apart if other is not None}
 
 
-def _likeliest(outlines: np.ndarray) -> np.ndarray:
+def _likeliest(outlines: np.ndarray, stretch: bool) -> np.ndarray:
     """For each outline, the neighbours that could be copies, best first, and then -1."""
     neighbours = _nearest(np.abs(outlines).reshape(len(outlines), -1))
     for start in range(0, len(outlines), 256):
         rows = neighbours[start : start + 256]
-        matches = np.where(rows >= 0, likeness.outline_match(outlines[start : start + 256, None], outlines[rows]), 0)
+        matches = likeness.outline_match(outlines[start : start + 256, None], outlines[rows], stretch)
         order = np.argsort(-matches, axis=1, kind="stable")
         rows[:] = np.take_along_axis(np.where(matches >= likeness.MIN_OUTLINE_MATCH, rows, -1), order, axis=1)
     return neighbours

@@ -2,11 +2,13 @@
 
 import hashlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from grpedge.data.dataset import Sample
+from grpedge.errors import InputError
 from grpedge.graph.card import Card
 from grpedge.pictures import read_picture
 
@@ -26,4 +28,8 @@ def fingerprint_of(pixels: np.ndarray) -> str:
 def trained_on(card: Card, samples: Sequence[Sample]) -> bool:
     """Whether a model was trained on this set, judged by up to a hundred pictures from all over it."""
     known = set(card.training.get("fingerprints", ()))
-    return bool(known) and any(fingerprint(sample.path) in known for sample in samples[:: 1 + len(samples) // 100])
+    for sample in samples[:: 1 + len(samples) // 100] if known else ():
+        with suppress(InputError):  # Whoever uses the picture reports it.
+            if fingerprint(sample.path) in known:
+                return True
+    return False

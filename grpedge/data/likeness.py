@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 RINGS, HARMONICS = 12, 16
-_SMALL, _DETAILED = 48, 224
+_FEWEST_PIXELS, _SMALL, _DETAILED = 24, 48, 224
 MIN_OUTLINE_MATCH = 0.7
 MIN_DETAIL_MATCH = 0.75
 
@@ -66,9 +66,14 @@ def _correlations(first: np.ndarray, second: np.ndarray, angles: int) -> np.ndar
     return np.fft.irfft(products, angles) * (angles / 2)
 
 
-def outline_match(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """For pairs of outlines, their correlation at the best turn and flip."""
-    return np.asarray(_correlations(first, second, 256).max(axis=(-2, -1)))
+def outline_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> np.ndarray:
+    """For pairs of outlines, their correlation at the best turn and flip.
+
+    Quarter turns keep the whole picture, so the middle squares alone are not asked about them.
+    """
+    correlations = _correlations(first, second, 256)
+    best = correlations.max(axis=(-2, -1))
+    return np.asarray(best if stretch else np.where(best > correlations[..., ::64].max(axis=(-2, -1)), best, 0))
 
 
 def _detail(square: np.ndarray) -> np.ndarray:
@@ -77,7 +82,8 @@ def _detail(square: np.ndarray) -> np.ndarray:
 
 def detail_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> float:
     """From 0 to 1, how well the fine detail agrees at the best turn and flip, where it agrees least."""
-    side = max(16, min(_DETAILED, *first.shape, *second.shape))
+    if (side := min(_DETAILED, *first.shape, *second.shape)) < _FEWEST_PIXELS:
+        return 0.0
     one, other = (_detail(_square(picture, side, stretch)) for picture in (first, second))
     steps = 1440
     correlations = _correlations(_rings(one, side // 4, 360), _rings(other, side // 4, 360), steps)
@@ -86,6 +92,8 @@ def detail_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> float:
     quarters = round(step * 4 / steps)
     valid = np.ones_like(one)
     if abs(step - quarters * steps / 4) <= 1:
+        if not stretch:
+            return 0.0
         other = np.rot90(other, -quarters)
     else:
         centre = (side - 1) / 2

@@ -12,18 +12,18 @@ import numpy as np
 from grpedge.data.boxes import Labelled, fit_boxes
 from grpedge.data.classes import class_key
 from grpedge.data.config import Config, find_config
-from grpedge.data.dataset import Crowd, Dataset, Sample, split_named
+from grpedge.data.dataset import Crowd, Dataset, Sample
 from grpedge.data.declared_splits import assign_splits, configured_splits, listed_splits
 from grpedge.data.discovery import UNREADABLE, read_documents, read_yolo
-from grpedge.data.documents import LabelError, read_lines
 from grpedge.data.duplicates import find_copies
 from grpedge.data.formats.annotation import MAX_CLASSES, Annotation, Labels
 from grpedge.data.formats.yolo import unnamed_class
-from grpedge.data.membership import labelled_pictures, merge_claims, unlabelled_pictures
+from grpedge.data.membership import labelled_pictures, merge_claims, report_strays, unlabelled_pictures
+from grpedge.data.outside import add_configured, add_labels_of, add_pictures_in, own_split
 from grpedge.data.pairing import Pairing, PictureIndex
 from grpedge.data.parts import PartRule
 from grpedge.data.seeded_split import draw_split
-from grpedge.data.survey import Survey, holds_good_parts, holds_pictures, split_in
+from grpedge.data.survey import Survey, holds_good_parts
 from grpedge.errors import InputError, UsageError
 from grpedge.pictures import picture_size
 
@@ -56,73 +56,83 @@ def load_dataset(
         more = f"\n  ... and {len(errors) - 5} more, which `grpedge data check` lists" if len(errors) > 5 else ""
         raise InputError(f"{source} cannot be used:" + "".join(f"\n  {error}" for error in errors[:5]) + more)
     seeded = all(sample.split == "train" for sample in samples)
-    if seeded and (own := split_named(survey.root.name.rstrip("0123456789"))) in ("val", "test"):
+    if seeded and (own := own_split(survey.root)) in ("val", "test"):
         samples, seeded = [replace(sample, split=own) for sample in samples], False
     if seeded := seeded or resplit:
         samples = draw_split(samples, find_copies(samples).groups, val_share, split_seed)
-    category_ids = [labels.category_ids.get(name) for name in names]
-    numbered = None not in category_ids and len(set(category_ids)) == len(names)
-    return Dataset(
-        survey.root,
-        labels.format,
-        names,
-        tuple(samples),
-        tuple(dict.fromkeys(survey.problems)),
-        seeded,
-        tuple(labels.category_ids[name] for name in names) if numbered else None,
-    )
+    return Dataset(survey.root, labels.format, names, tuple(samples), tuple(dict.fromkeys(survey.problems)), seeded)
 
 
-def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
+def _survey(source: Path) -> tuple[Survey, Config | None]:
     suffix = "" if source.is_dir() else source.suffix.lower()
     if not source.exists():
         raise InputError(f"{source} does not exist")
     if not source.is_dir() and suffix not in (".yaml", ".yml", ".json", ".xml", ".data"):
         raise InputError(f"{source} is not a data set: give its folder, or its data.yaml, COCO .json or CVAT .xml file")
-    one_file = suffix in (".json", ".xml")
     survey = Survey(source.parent if suffix else source)
-    survey.walk(survey.root, labels=not one_file)
-    survey.folder_of[source] = survey.root
-    config = None if one_file else find_config(survey, source if suffix in (".yaml", ".yml") else None)
-    _walk_configured(survey, config)
-    found, foreign = read_documents(survey, [source] if one_file else survey.with_suffix(".json", ".xml"), one_file)
+    if suffix in (".json", ".xml"):
+        survey.walk(survey.root, labels=False)
+        survey.add(source, survey.root)
+        return survey, None
+    survey.walk(survey.root)
+    if config := find_config(survey, source if suffix in (".yaml", ".yml") else None):
+        add_configured(survey, config)
+    elif not survey.with_suffix(".txt", ".xml", ".json"):
+        add_labels_of(survey, survey.root)
+    return survey, config
 
-    for borrowed, above in enumerate([None, *survey.root.parents[:3]]):  # noqa: B007
+
+def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
+    survey, config = _survey(source)
+    one_file = source in survey.folder_of and source.suffix.lower() in (".json", ".xml")
+    found, foreign = read_documents(survey, one_file)
+    damaged, borrowing = found.pop(UNREADABLE), one_file or not survey.pictures
+    for above in (None, *(survey.root.parents[:3] if borrowing else ())):
         if above is not None:
-            _borrow_pictures(survey, above)
+            add_pictures_in(survey, above)
         index = PictureIndex(survey)
         found["yolo"], texts = read_yolo(index, config)
-        pairings = [index.pair(labels) for name, labels in found.items() if name != UNREADABLE and labels.annotations]
+        pairings = [index.pair(labels) for labels in found.values() if labels.annotations]
         if not pairings or any(pairing.claims or pairing.ambiguous for pairing in pairings):
             break
-    damaged = found[UNREADABLE]
-    damaged.annotations += [
-        Annotation(file, fault=f"it is in none of the formats {_FORMATS}")
-        for file in foreign
-        if one_file or index.named(file.stem)
-    ]
-    if not any(pairing.claims or pairing.ambiguous for pairing in pairings):
-        raise InputError(_nothing_found(survey, source, pairings, damaged))
-
     # Formats that name their classes come first, unless a data.yaml says that this is a YOLO set.
-    main = max(pairings, key=lambda each: _merit(each, config))
-    others = [pairing for pairing in pairings if pairing is not main]
-    claims = merge_claims(survey, main, [*others, index.pair(damaged)])
+    main = max(pairings, key=lambda each: _merit(each, config), default=None)
+    damaged.annotations += [
+        Annotation(file, fault=f"it is in none of the formats: {_FORMATS}")
+        for file in foreign
+        if (one_file or index.named(file.stem)) and (main is None or _same_kind(file, main))
+    ]
+    if main is None or not (main.claims or main.ambiguous):
+        raise InputError(_nothing_found(survey, source, main, damaged))
+
+    claims = merge_claims(survey, main, [*(each for each in pairings if each is not main), index.pair(damaged)])
     _report_damaged(survey, main, damaged, claims)
     configured = configured_splits(index, config)
     listed = {} if configured else listed_splits(index, texts)
-    whole = not one_file and not (borrowed and split_in(survey.root.name))
-    in_lists = _beside_labels(listed, claims)
-    entries = labelled_pictures(survey, claims) + unlabelled_pictures(survey, main, claims, in_lists, whole)
-    if whole:
+    good = []
+    if not one_file:
+        # The labels of one split say nothing about the rest of a folder that holds the pictures of all.
+        shared = borrowing and own_split(survey.root) and not own_split(next(iter(claims), source).parent)
+        good = unlabelled_pictures(survey, main, claims, _beside_labels(listed, claims), neighbours=not shared)
+    if not one_file and not own_split(survey.root):
         _require_labels(index, configured, claims)
-    entries = assign_splits(index, sorted(entries, key=lambda entry: str(entry.path)), claims, configured, listed)
+    report_strays(survey, main, len(good))
+    entries = sorted(labelled_pictures(survey, claims) + good, key=lambda entry: str(entry.path))
+    entries = assign_splits(index, entries, claims, configured, listed)
     return survey, main.labels, fit_boxes(survey, [entry for entry in entries if _measure(survey, entry)])
 
 
-def _merit(pairing: Pairing, config: Config | None) -> tuple[bool, int]:
+def _same_kind(file: Path, main: Pairing) -> bool:
+    return file.suffix.lower() == main.labels.annotations[0].file.suffix.lower()
+
+
+def _merit(pairing: Pairing, config: Config | None) -> tuple[bool, int, int]:
     readable = sum(not found[0].fault for found in pairing.claims.values())
-    return config is not None and pairing.labels.format == "yolo" and readable > 0, readable
+    return (
+        config is not None and pairing.labels.format == "yolo" and readable > 0,
+        readable,
+        len(pairing.claims) + len(pairing.ambiguous),
+    )
 
 
 def _beside_labels(listed: dict[Path, set[str]], claims: dict[Path, list[Annotation]]) -> set[Path]:
@@ -131,44 +141,15 @@ def _beside_labels(listed: dict[Path, set[str]], claims: dict[Path, list[Annotat
     return {picture for picture, splits in listed.items() if splits & labelled}
 
 
-def _walk_configured(survey: Survey, config: Config | None) -> None:
-    """Add what data.yaml points at outside its own folder, with the labels that go with it."""
-    places = [place for places in config.splits.values() for place in places] if config else []
-    for place in [place for place in places if place.suffix.lower() == ".txt" and place.is_file()]:
-        try:
-            folders = {Path(os.path.normpath(place.parent / line)).parent for line in read_lines(place)}
-        except LabelError:
-            continue  # Reported when the list is read for its pictures.
-        places += sorted(folder for folder in folders if os.path.isdir(folder))  # noqa: PTH112
-    for place in places:
-        if place.is_dir() and not place.is_relative_to(survey.root):
-            survey.walk(place)
-            named = [index for index, part in enumerate(place.parts) if part.lower() in ("images", "jpegimages")]
-            for name in ("labels", "annotations", "Annotations") if named else ():
-                if (twin := Path(*place.parts[: named[-1]], name, *place.parts[named[-1] + 1 :])).is_dir():
-                    survey.walk(twin)
-
-
-def _borrow_pictures(survey: Survey, above: Path) -> None:
-    """Labels were given without their pictures: look in a folder above, and in its `images` or `train` folders."""
-    if not os.access(above, os.R_OK):
-        return
-    survey.walk(above, labels=False, deep=False)
-    for folder in sorted(above.iterdir()):
-        likely = holds_pictures(folder) or split_named(folder.name.rstrip("0123456789"))
-        if likely and os.path.isdir(folder) and not survey.root.is_relative_to(folder):  # noqa: PTH112
-            survey.walk(folder, labels=False)
-
-
-def _nothing_found(survey: Survey, source: Path, pairings: list[Pairing], damaged: Labels) -> str:
+def _nothing_found(survey: Survey, source: Path, main: Pairing | None, damaged: Labels) -> str:
     if damaged.annotations:
         return "\n".join(f"{each.file}: {each.fault}" for each in damaged.annotations[:5])
-    if pairings:
-        first = pairings[0].orphans[0]
-        name = first.file.stem if pairings[0].labels.one_file_a_picture else first.picture
+    if main:
+        first = main.orphans[0]
+        name = first.file.stem if main.labels.one_file_a_picture else first.picture
         return (
-            f"{source} has {pairings[0].labels.format} labels, but none of their pictures: {survey.show(first.file)} "
-            f"needs a picture called {name}. Looked in {survey.root} and in `images` folders up to three levels above"
+            f"{source} has {main.labels.format} labels, but none of their pictures: {survey.show(first.file)} "
+            f"needs a picture called {name}. Looked in {survey.root} and every folder below it"
         )
     return (
         f"no labels were found for the {len(survey.pictures)} pictures in {source}. Looked in that folder and every "
@@ -179,10 +160,9 @@ def _nothing_found(survey: Survey, source: Path, pairings: list[Pairing], damage
 def _report_damaged(survey: Survey, main: Pairing, damaged: Labels, claims: dict[Path, list[Annotation]]) -> None:
     """A damaged file of the kind that the set is read from may have held any of its labels."""
     used = {annotation.file for found in claims.values() for annotation in found}
-    suffix = main.labels.annotations[0].file.suffix.lower()
     for annotation in damaged.annotations:
         if annotation.file not in used:
-            vital = annotation.file.suffix.lower() == suffix
+            vital = _same_kind(annotation.file, main)
             survey.report("unreadable", "error" if vital else "warning", annotation.file, annotation.fault)
 
 
@@ -256,6 +236,6 @@ def _sample(entry: Labelled, class_ids: dict[str, int], part: str) -> Sample:
         np.array([class_ids[shape.name] for shape in boxes], np.int64),
         entry.split or "train",
         part,
-        entry.annotation.coco_id if entry.annotation else None,
+        entry.annotation.coco if entry.annotation else None,
         tuple(Crowd(class_ids[shape.name], shape.box_xyxy) for shape in entry.shapes if shape.crowd),
     )

@@ -47,18 +47,19 @@ def labelled_pictures(survey: Survey, claims: dict[Path, list[Annotation]]) -> l
             survey.report("unreadable", "error", faulty[0].file, faulty[0].fault)
         elif rival := next((each for each in found[1:] if not same_shapes(found[0], each)), None):
             both = f"{survey.show(found[0].file)} and {survey.show(rival.file)}"
-            survey.report("ambiguous", "error", picture, f"{both} label it differently: remove one, or give the other")
+            both = f"two entries of {survey.show(rival.file)}" if rival.file == found[0].file else both
+            survey.report("ambiguous", "error", picture, f"{both} label it differently: remove one")
         else:
             entries.append(Labelled(picture, next((each for each in found if each.split), found[0])))
     return entries
 
 
 def unlabelled_pictures(
-    survey: Survey, main: Pairing, claims: dict[Path, list[Annotation]], listed: Container[Path], whole: bool
+    survey: Survey, main: Pairing, claims: dict[Path, list[Annotation]], listed: Container[Path], neighbours: bool
 ) -> list[Labelled]:
     """Pictures without labels are good parts among labelled pictures, in a list, or in a folder such as `good`.
 
-    A COCO or CVAT file lists its good pictures itself. Unless the set is read `whole`, the rest is not ours to count.
+    A COCO or CVAT file lists its good pictures itself. Without `neighbours`, labelled neighbours are not enough.
     """
     by_folder: dict[Path, list[Path]] = defaultdict(list)
     disputed = {picture for _, pictures in main.ambiguous for picture in pictures}
@@ -68,7 +69,7 @@ def unlabelled_pictures(
             by_folder[survey.folder_of[picture]].append(picture)
     covered = {folder for folder, _ in twins}
     good: list[Path] = []
-    for folder, pictures in by_folder.items() if whole else ():
+    for folder, pictures in by_folder.items():
         names = survey.folder_names(folder)
         if any(map(holds_good_parts, names)) and not any(map(holds_masks, names)):
             good += pictures
@@ -77,7 +78,7 @@ def unlabelled_pictures(
             picture
             for picture in pictures
             if main.labels.one_file_a_picture
-            and (folder in covered or picture in listed)
+            and ((neighbours and folder in covered) or picture in listed)
             and not _derived(picture, folder, twins)
         ]
         good += chosen
@@ -90,7 +91,6 @@ def unlabelled_pictures(
                 "If they are good parts, put them in a folder called `good`"
             )
             survey.report("left_out", "warning", folder, message)
-    _report_strays(survey, main, len(good))
     return [Labelled(picture, None) for picture in good]
 
 
@@ -102,7 +102,10 @@ def _derived(picture: Path, folder: Path, labelled: set[tuple[Path, str]]) -> bo
     return is_mask or (folder, stem) in labelled
 
 
-def _report_strays(survey: Survey, main: Pairing, unlabelled: int) -> None:
+def report_strays(survey: Survey, main: Pairing, unlabelled: int) -> None:
+    """Report the labels that found no picture, or several."""
+    for file, message in main.labels.warnings:
+        survey.report("missing_picture", "warning", file, message)
     for annotation, pictures in main.ambiguous:
         message = f"it could label any of {survey.examples(pictures)}: rename or remove the others"
         survey.report("ambiguous", "error", annotation.file, message)

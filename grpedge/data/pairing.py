@@ -93,6 +93,8 @@ class PictureIndex:
                 pairing.claims.setdefault(picture, []).append(annotation)
         if labels.one_file_a_picture:
             self._keep_nearest(pairing)
+        else:
+            self._keep_own_split(pairing)
         return pairing
 
     def _candidates(self, labels: Labels) -> list[tuple[Annotation, list[Path]]]:
@@ -139,6 +141,15 @@ class PictureIndex:
                     each for each in claims if not same_shapes(each, nearest[0]) and each not in nearest
                 ]
                 pairing.claims[picture] = nearest
+
+    def _keep_own_split(self, pairing: Pairing) -> None:
+        """val/1.jpg is not the 1.jpg that train.json lists, if val.json lists it too and labels it differently."""
+        for picture, claims in pairing.claims.items():
+            split = self.split_of(self.survey.folder_of[picture])
+            if len(claims) > 1 and split and (own := [each for each in claims if each.split == split]):
+                strays = [each for each in claims if each.split not in (None, split) and not same_shapes(each, own[0])]
+                pairing.orphans += strays
+                pairing.claims[picture] = [each for each in claims if each not in strays]
 
 
 def _shared_tail(first: list[str], second: tuple[str, ...]) -> int:

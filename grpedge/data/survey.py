@@ -20,22 +20,11 @@ MAX_FILES = 5_000_000
 MAX_FOLDER_DEPTH = 32
 
 _SKIPPED = {"__macosx", "__pycache__", "node_modules", "site-packages", "@eadir", "$recycle.bin"}
-_LABEL_SUFFIXES = {".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".labels", ".data", ".csv"}
+_LABEL_SUFFIXES = {".txt", ".xml", ".json", ".yaml", ".yml", ".names", ".labels", ".data"}
 _PICTURE_WORDS = {"image", "images", "img", "imgs", "jpegimages", "pictures", "photos", "frames"}
-_DERIVED_WORDS = {
-    "mask",
-    "masks",
-    "segmentation",
-    "visualization",
-    "visualisation",
-    "vis",
-    "viz",
-    "preview",
-    "thumbnails",
-}
-_GOOD_FOLDER = re.compile(
-    r"(mt )?(good|ok|normal|free|defect free|no defects?|non defective|backgrounds?|negatives?)( (parts|images|samples))?"
-)
+_DERIVED_WORDS = {"mask", "masks", "segmentation", "visualization", "vis", "viz", "preview", "thumbnails"}
+_GOOD_WORDS = "good|ok|normal|free|defect free|no defects?|non defective|backgrounds?|negatives?"
+_GOOD_FOLDER = re.compile(f"(mt )?({_GOOD_WORDS})( (parts|images|samples))?")
 
 
 @lru_cache(maxsize=4096)
@@ -104,17 +93,24 @@ class Survey:
             if entry.name.startswith((".", "~$")) or entry.name.lower() in _SKIPPED:
                 continue
             path = folder / entry.name
-            if (not entry.is_symlink() and entry.is_dir()) or (entry.is_symlink() and path.is_dir()):
+            # A Path answers for a link that goes round in a circle, where a DirEntry raises.
+            target = path if entry.is_symlink() else entry
+            if target.is_dir():
                 if deep:
                     self.walk(path, labels=labels, _above=(*_above, real))
-            elif not (entry.is_symlink() or entry.is_file()):
-                continue
-            elif is_picture(path):
-                self.pictures.append(path)
-                self.folder_of[path] = folder
-            elif labels and (suffix := path.suffix.lower()) in _LABEL_SUFFIXES:
-                self.files[suffix].append(path)
-                self.folder_of[path] = folder
+            elif not target.is_file() and path.exists():
+                continue  # Reading a pipe would never end. A broken link goes on, to be reported.
+            elif labels or is_picture(path):
+                self.add(path, folder)
+
+    def add(self, path: Path, folder: Path) -> None:
+        if is_picture(path):
+            self.pictures.append(path)
+        elif (suffix := path.suffix.lower()) in _LABEL_SUFFIXES:
+            self.files[suffix].append(path)
+        else:
+            return
+        self.folder_of[path] = folder
 
     def with_suffix(self, *suffixes: str) -> list[Path]:
         return [path for suffix in suffixes for path in self.files[suffix]]

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import json
 import os
-import reprlib
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -14,7 +14,7 @@ import numpy as np
 
 from grpedge.data.classes import class_map
 from grpedge.data.dataset import Dataset, Sample
-from grpedge.data.documents import LabelError, read_json
+from grpedge.data.documents import LabelError, brief, read_json
 from grpedge.data.formats.annotation import class_name, expecting, number
 from grpedge.data.formats.coco import OUR_COPY, corners, id_key
 from grpedge.data.survey import folded, path_parts
@@ -31,10 +31,11 @@ class CocoIds:
 
     def __init__(self, dataset: Dataset, samples: Sequence[Sample]) -> None:
         self.dataset = dataset
-        self.categories = dataset.coco_category_ids or tuple(range(1, len(dataset.class_names) + 1))
+        self.own_categories = _shared_categories(samples)
+        self.categories = _category_ids(dataset.class_names, self.own_categories)
         stems = [sample.path.stem for sample in samples]
         choices: list[list[Any]] = [
-            [sample.coco_id for sample in samples],
+            [sample.coco.image_id if sample.coco else None for sample in samples],
             [int(stem) if stem.isdecimal() and len(stem) < 19 else None for stem in stems],
             stems,
             [self.file_name(sample) for sample in samples],
@@ -64,6 +65,18 @@ class CocoIds:
             {"id": at, "name": name} for at, name in zip(self.categories, self.dataset.class_names, strict=True)
         ]
         return {"info": OUR_COPY, "images": images, "categories": categories, "annotations": annotations}
+
+
+def _shared_categories(samples: Sequence[Sample]) -> Mapping[int | str, str]:
+    """The categories of the samples' COCO files, if those agree."""
+    found = [sample.coco.categories for sample in samples if sample.coco]
+    return found[0] if found and all(each is found[0] or each == found[0] for each in found) else {}
+
+
+def _category_ids(class_names: Sequence[str], own: Mapping[int | str, str]) -> tuple[int | str, ...]:
+    ids = {name: key for key, name in own.items()}
+    fresh = count(max((key for key in own if isinstance(key, int)), default=0) + 1)
+    return tuple(ids[name] if name in ids else next(fresh) for name in class_names)
 
 
 def recorded(
@@ -146,7 +159,7 @@ class Predictions:
         for picture, sample in self.pictures(ids).items():
             if sample is None:
                 raise InputError(
-                    f"{self.path}: the picture {reprlib.repr(picture[1] or picture[0])} is not among the "
+                    f"{self.path}: the picture {brief(picture[1] or picture[0])} is not among the "
                     f"{len(ids.samples)} that are scored, whose ids look like {ids.images[ids.samples[0]]!r}: "
                     "choose its split with --split, or give each result a file_name"
                 )
@@ -160,9 +173,10 @@ class Predictions:
 
     def _names(self, ids: CocoIds) -> dict[str, str]:
         used, class_names = {row[0] for rows in self._rows.values() for row in rows}, ids.dataset.class_names
-        from_zero = "0" in used and ids.dataset.coco_category_ids is None
+        from_zero = "0" in used and not ids.own_categories
         numbers = range(len(class_names)) if from_zero else ids.categories
-        names = self._class_names or dict(zip(map(str, numbers), class_names, strict=True))
+        own = {id_key(key): name for key, name in ids.own_categories.items()}
+        names = self._class_names or own | dict(zip(map(str, numbers), class_names, strict=True))
         names = names | {key: key for key in used - names.keys() if class_map([key], class_names)[0] >= 0}
         if unknown := sorted(used - names.keys()):
             known = ", ".join(f"{key} {name}" for key, name in list(names.items())[:20])

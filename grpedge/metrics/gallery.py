@@ -36,7 +36,7 @@ def worst_misses(matches: Matches) -> list[Case]:
     for truth in _one_a_picture(order[~matches.found[order]], matches.truth_pictures):
         score = matches.truth_scores[truth]
         caption = matches.class_names[matches.truth_class_ids[truth]]
-        caption += f": scored only {score:.2f}" if score > -np.inf else ": no box fits it"
+        caption += f": scored only {score:.3f}" if score > -np.inf else ": no box fits it"
         cases.append(
             Case(matches.truth_pictures[truth], boxes[truth], caption + ("" if alarmed[truth] else ", escaped"), True)
         )

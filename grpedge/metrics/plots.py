@@ -90,7 +90,7 @@ def plot_precision_recall(evaluation: Evaluation, path: Path) -> None:
         right.plot(score, 2 * precision * recall / (precision + recall), label="F-score", color="black")
         right.axvline(matches.conf, color="grey", linestyle=":", label=f"--conf {matches.conf:g}")
         right.set(title="All classes, by threshold", xlabel="confidence threshold")
-        right.legend(loc="lower left")
+        right.legend(loc="upper left", bbox_to_anchor=(1, 1))
         for axes in (left, right):
             axes.set(xlim=(0, 1), ylim=(0, 1.02))
 

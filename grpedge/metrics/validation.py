@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +13,7 @@ from grpedge.data.classes import class_map
 from grpedge.data.dataset import Dataset, Sample
 from grpedge.data.fingerprints import fingerprint_of, trained_on
 from grpedge.detections import Detections
-from grpedge.detector import Detector
+from grpedge.detector import Detector, Examined
 from grpedge.errors import GrpEdgeError, InputError
 from grpedge.files import write_whole
 from grpedge.graph.card import Card
@@ -26,7 +26,7 @@ from grpedge.metrics.matching import MAX_PER_CLASS
 LOWEST_CONF = 0.001
 REPORT_FILES = (
     *("metrics.json", "predictions.json", "labels.json"),
-    *("precision_recall.png", "confusion.png", "losses.png", "misses.jpg", "false_alarms.jpg"),
+    *("precision_recall.png", "confusion.png", "losses.png", "misses.png", "false_alarms.png"),
 )
 # Lists of fingerprints in a card's training facts, gravest first.
 _SEEN_BEFORE = {
@@ -65,12 +65,12 @@ class Examination:
         self._unknown = [dataset.class_names[class_id] for class_id in sorted(labelled - set(mapping.tolist()))]
         self._unlabelled = [name for name, at in zip(detector.class_names, mapping, strict=True) if at < 0]
 
-    def run(self, on_picture: Callable[[], None] = lambda: None) -> Iterator[tuple[Detections, Sample]]:
+    def run(self, results: Iterable[Examined] | None = None) -> Iterator[tuple[Detections, Sample]]:
+        """`results` stand in for the detector's own, for a model that examines its pictures in tiles."""
         facts = self.detector.card.training
         known = {mark: key for key in reversed(_SEEN_BEFORE) for mark in facts.get(key, ())}
-        paths = [sample.path for sample in self.samples]
-        for sample, examined in zip(self.samples, self.detector.examine(paths), strict=True):
-            on_picture()
+        results = results or self.detector.examine([sample.path for sample in self.samples])
+        for sample, examined in zip(self.samples, results, strict=True):
             if isinstance(examined.result, GrpEdgeError):
                 self.errors.append(examined.result)
                 continue
@@ -86,7 +86,7 @@ class Examination:
             yield f"the model does not know {_listed(self._unknown)}: those boxes count as missed"
         if self._unlabelled:
             yield f"the set has no class {_listed(self._unlabelled)}: such detections count as false alarms"
-        if "synthetic" in self.detector.card.origin.lower():
+        if "synthetic" in self.detector.card.origin.partition("Started from")[0].lower():
             yield "the model was trained on synthetic pictures, and its accuracy is evidence of nothing"
 
 
@@ -116,5 +116,5 @@ def save_report(
     plot_confusion(evaluation, folder / "confusion.png")
     if card and (history := card.training.get("history")):
         plot_losses(history, folder / "losses.png")
-    write_sheet(matches, worst_misses(matches), "Worst misses", folder / "misses.jpg", bit_depth)
-    write_sheet(matches, worst_false_alarms(matches), "Worst false alarms", folder / "false_alarms.jpg", bit_depth)
+    write_sheet(matches, worst_misses(matches), "Worst misses", folder / "misses.png", bit_depth)
+    write_sheet(matches, worst_false_alarms(matches), "Worst false alarms", folder / "false_alarms.png", bit_depth)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import cv2
@@ -9,12 +10,15 @@ import numpy as np
 import torch
 
 from grpedge.detections import Detections, Thresholds, finish
+from grpedge.errors import UsageError
 from grpedge.frames import Frame
-from grpedge.geometry import Canvas, Letterbox
+from grpedge.geometry import MAX_CANVAS_SIDE, Canvas, Letterbox
 from grpedge.graph.decode import decode
 from grpedge.graph.model import Model
 from grpedge.nn.fold import rebuild
 from grpedge.preprocess import to_canvas, to_rgb_planes
+
+MAX_PIXELS = 6_000_000  # on the canvas, since every activation is kept for its gradient
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,7 +30,7 @@ class Explanation:
 
 
 class Explainer:
-    """Class activation maps (LayerCAM, Jiang et al. 2021) on the features that the heads' last blocks read.
+    """Class activation maps (LayerCAM, Jiang et al. 2021) on the backbone's stages at strides 4, 8 and 16.
 
     The target is the sum of the scores above the threshold, so the heat shows the evidence for the detections. In a
     picture with none it shows the evidence for the highest scores, as faintly as those are low.
@@ -34,16 +38,25 @@ class Explainer:
 
     def __init__(self, model: Model, thresholds: Thresholds | None = None, size: Canvas | None = None) -> None:
         self.card, self.thresholds = model.card, thresholds or Thresholds()
-        self.size = size or model.card.size
+        self._size = size
         self._network = rebuild(model).requires_grad_(False)
 
+    def _size_for(self, frame: Frame) -> Canvas:
+        """A model that was trained on tiles sees the whole frame at their scale."""
+        if self._size or not self.card.training.get("tiled"):
+            return self._size or self.card.size
+        side = math.ceil(max(frame.height, frame.width) * self.card.training["scale"])
+        if frame.height * frame.width * self.card.training["scale"] ** 2 > MAX_PIXELS or side > MAX_CANVAS_SIDE:
+            raise UsageError("the picture is too large to explain at the model's scale: crop it, or give a --size")
+        return Canvas.parse(side)
+
     def __call__(self, frame: Frame, class_id: int | None = None) -> Explanation:
-        card, canvas = self.card, self.size.trimmed_to(frame.height, frame.width)
+        card, canvas = self.card, self._size_for(frame).trimmed_to(frame.height, frame.width)
         box = Letterbox.fit(frame.height, frame.width, canvas)
         planes = np.array(to_rgb_planes(to_canvas(frame, canvas, card.preprocessing)))[None]
         features: list[torch.Tensor] = []
-        blocks = (self._network.top_down[-1], *self._network.bottom_up)
-        hooks = [block.register_forward_pre_hook(lambda _, inputs: features.append(inputs[0])) for block in blocks]
+        stages = self._network.stages[:-1]
+        hooks = [stage.register_forward_hook(lambda _, __, output: features.append(output)) for stage in stages]
         try:
             with torch.enable_grad():
                 outputs = [
@@ -62,7 +75,7 @@ class Explainer:
         for feature, gradient in zip(features, gradients, strict=True):
             level = (feature.detach() * gradient.relu()).sum(dim=1).relu()[0].numpy()
             stride = canvas.height / len(level)
-            heat += cv2.GaussianBlur(cv2.resize(level, heat.shape[::-1]), (0, 0), stride / 3)
+            heat += cv2.GaussianBlur(cv2.resize(level, heat.shape[::-1]), (0, 0), max(stride / 2, 4))
         heat = heat[box.top : box.top + box.height, box.left : box.left + box.width]
         candidates = decode([each.detach().contiguous().numpy() for each in outputs], card.heads, self.thresholds.conf)
         found = finish(candidates, box, self.thresholds, card.class_names)

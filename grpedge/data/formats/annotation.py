@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import math
-import reprlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from grpedge.data.documents import LabelError
+from grpedge.data.dataset import CocoOrigin
+from grpedge.data.documents import LabelError, brief
 
 MAX_BOXES_PER_PICTURE = 100_000
 MAX_CLASSES = 10_000
@@ -35,7 +35,7 @@ class Annotation:
     shapes: list[Shape] = field(default_factory=list)
     relative: bool = False  # coordinates are shares of the width and height
     split: str | None = None
-    coco_id: int | str | None = None
+    coco: CocoOrigin | None = None
     warnings: tuple[tuple[str, str], ...] = ()  # kind and message
     fault: str = ""
 
@@ -56,8 +56,8 @@ class Labels:
     format: str
     annotations: list[Annotation] = field(default_factory=list)
     class_names: list[str] = field(default_factory=list)
-    category_ids: dict[str, int] = field(default_factory=dict)
     placeholders: set[str] = field(default_factory=set)  # declared, but no class unless a box uses them
+    warnings: list[tuple[Path, str]] = field(default_factory=list)  # about a file as a whole
 
     @property
     def one_file_a_picture(self) -> bool:
@@ -67,7 +67,9 @@ class Labels:
 def class_name(value: Any) -> str:
     name = " ".join(str(value).split()) if isinstance(value, str | int) else ""
     if not name or len(name) > 200 or not name.isprintable():
-        raise LabelError(f"{reprlib.repr(value)} is not a class name")
+        raise LabelError(f"{brief(value)} is not a class name")
+    if "\ufffd" in name:
+        raise LabelError(f"the class name {name!r} is not in UTF-8: save the file as UTF-8")
     return name
 
 
@@ -77,7 +79,7 @@ def number(value: Any) -> float:
     except (TypeError, ValueError, OverflowError):
         result = math.nan
     if not abs(result) <= MAX_COORDINATE:
-        raise LabelError(f"{reprlib.repr(value)} is not a coordinate")
+        raise LabelError(f"{brief(value)} is not a usable number")
     return result
 
 
@@ -115,5 +117,5 @@ def expecting(what: str) -> Iterator[None]:
         yield
     except KeyError as error:
         raise LabelError(f"it is not {what}: the field {error} is missing") from error
-    except (TypeError, ValueError, AttributeError, IndexError) as error:
+    except (TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
         raise LabelError(f"it is not {what}: {error}") from error

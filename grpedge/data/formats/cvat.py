@@ -1,4 +1,4 @@
-"""CVAT for images 1.1: one XML file for many pictures."""
+"""CVAT 1.1, for images or for video: one XML file for many pictures."""
 
 import math
 from pathlib import Path
@@ -23,13 +23,23 @@ def recognizes(root: Element) -> bool:
 
 
 def read(root: Element, file: Path, labels: Labels) -> None:
-    if root.find("track") is not None:
-        raise LabelError('it holds video tracks: export it from CVAT as "CVAT for images"')
     declared = [label for label in root.iterfind("meta/*/labels/label") if label.findtext("type") != "tag"]
     names = [class_name(label.findtext("name")) for label in declared]
-    annotations = [_read_image(image, file) for image in root.iterfind("image")]
+    annotations = [_read_image(image, file) for image in root.findall("image") or _frames(root)]
     labels.class_names += names
     labels.annotations += annotations
+
+
+def _frames(root: Element) -> list[Element]:
+    """A video's tracks, regrouped as the frames that CVAT exports with them."""
+    frames: dict[int, Element] = {}
+    for track in root.iterfind("track"):
+        for shape in track:
+            frame = int(number(shape.get("frame")))
+            image = frames.setdefault(frame, Element("image", name=f"frame_{frame:06}"))
+            if shape.get("outside") != "1":
+                image.append(Element(shape.tag, {**shape.attrib, "label": track.get("label", "")}))
+    return list(frames.values())
 
 
 def _read_image(image: Element, file: Path) -> Annotation:

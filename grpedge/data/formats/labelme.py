@@ -24,7 +24,7 @@ def read(document: dict[str, Any], file: Path, labels: Labels) -> None:
             if kind == "circle":
                 (x, y), radius = points[0], math.dist(points[0], points[1])
                 points = [(x - radius, y - radius), (x + radius, y + radius)]
-            # LabelMe's own converters treat this label as a region that is neither defect nor background.
-            if shape["label"] != "__ignore__":
+            # LabelMe's own converters give these two labels no box.
+            if shape["label"] not in ("__ignore__", "_background_"):
                 annotation.add(shape["label"], extent([value for point in points for value in point]))
     labels.annotations.append(annotation)
