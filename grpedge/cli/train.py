@@ -16,6 +16,7 @@ from grpedge.cli.dataset_options import (
     PartCsvOption,
     PartGapOption,
     PartPatternOption,
+    ResplitOption,
     open_dataset,
     part_rule,
 )
@@ -62,6 +63,7 @@ def command(
     part_gap: PartGapOption = None,
     part_csv: PartCsvOption = None,
     part_column: PartColumnOption = None,
+    resplit: ResplitOption = False,
     overwrite: OverwriteOption = False,
     as_json: JsonOption = False,
 ) -> None:
@@ -89,6 +91,7 @@ def command(
         seed=seed,
         bit_depth=bit_depth,
         parts=None if rule is None else rule.to_json(),
+        resplit=resplit,
         credit=credit,
     )
     if resume is not None:
@@ -102,8 +105,10 @@ def command(
     with machine.joined():
         if out is not None and not overwrite:
             machine.from_leader(RunFolder(out).refuse_used)
-        rule = job.part_rule()
-        training = prepare(open_dataset(dataset, rule) if machine.leads else load_dataset(dataset, parts=rule), job)
+        if machine.leads:
+            training = prepare(open_dataset(dataset, job.part_rule(), resplit=job.resplit), job)
+        else:
+            training = prepare(load_dataset(dataset, parts=job.part_rule(), resplit=job.resplit), job)
         folder = RunFolder(resume) if resume else machine.from_leader(partial(_new_run, dataset, training, out))
         if not machine.leads:
             training.run(folder, machine)
@@ -136,9 +141,9 @@ def _stored_run(folder: RunFolder) -> tuple[Path, Job]:
 
 
 def _conclude(outcome: Outcome, folder: RunFolder, as_json: bool) -> None:
-    from grpedge.training.loss_plot import plot_history
+    from grpedge.metrics.plots import plot_losses
 
-    plot_history(outcome.history, folder.plot)
+    plot_losses([asdict(epoch) for epoch in outcome.history], folder.plot)
     best, last = outcome.best, outcome.history[-1]
     if as_json:
         scores = {"map50": best.map50, "map50_95": best.map50_95}

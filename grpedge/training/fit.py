@@ -208,7 +208,16 @@ class _Run:
         return waited >= self._recipe.patience
 
     def _averaged(self, epoch: Epoch) -> Model:
-        facts = {**self._card.training, "epoch": epoch.epoch, "map50": epoch.map50, "map50_95": epoch.map50_95}
+        history = [
+            {name: value for name, value in asdict(row).items() if "seconds" not in name} for row in self._history
+        ]
+        facts = {
+            **self._card.training,
+            "epoch": epoch.epoch,
+            "map50": epoch.map50,
+            "map50_95": epoch.map50_95,
+            "history": history,
+        }
         return fold(self._learner.average.network, replace(self._card, training=facts))
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from grpedge.data import Dataset, PartRule
-from grpedge.data.fingerprints import fingerprint
 from grpedge.errors import InputError, UsageError
 from grpedge.geometry import Canvas
 from grpedge.graph.architecture import Architecture
@@ -23,6 +22,7 @@ from grpedge.training import layout
 from grpedge.training.fit import Outcome, Watcher, fit
 from grpedge.training.machine import Machine
 from grpedge.training.pieces import Piece, pieces_of
+from grpedge.training.provenance import with_provenance
 from grpedge.training.recipe import Recipe, preset_named
 from grpedge.training.run_folder import RunFolder
 from grpedge.training.start import carry_over, fresh_network
@@ -52,6 +52,7 @@ class Job:
     seed: int = 0
     bit_depth: int | None = None
     parts: Mapping[str, Any] | None = None  # PartRule.to_json()
+    resplit: bool = False
     credit: str | None = None
 
     def __post_init__(self) -> None:
@@ -114,7 +115,15 @@ def prepare(dataset: Dataset, job: Job, recipe: Recipe | None = None) -> Trainin
     teacher = None if job.teacher is None else load_model(job.teacher)
     architecture = _architecture(job, start)
     card = _card(dataset, job, recipe, architecture, start, teacher)
-    card = _with_provenance(card, dataset, job, recipe, start, teacher)
+    choices = {
+        "preset": job.preset.lower(),
+        "recipe": asdict(recipe),
+        "seed": job.seed,
+        "parts": job.parts,
+        "resplit": job.resplit,
+    }
+    card = replace(card, training={**card.training, **choices})
+    card = with_provenance(card, dataset, start, teacher, job.credit, job.bit_depth)
     network = fresh_network(architecture, card, job.seed)
     if start is None:
         beginning = "Starting from random weights"
@@ -201,32 +210,6 @@ def _teachers_card(teacher: Model, dataset: Dataset, job: Job, architecture: Arc
     return replace(teacher.card, training=facts)
 
 
-def _with_provenance(
-    card: Card, dataset: Dataset, job: Job, recipe: Recipe, start: Model | None, teacher: Model | None
-) -> Card:
-    """Where the weights come from. Taking each picture's fingerprint also finds a damaged one before training."""
-    forebears = {
-        verb: model.card for verb, model in (("Started from", start), ("Taught by", teacher)) if model is not None
-    }
-    seen = {name for forebear in forebears.values() for name in forebear.training.get("fingerprints", ())}
-    trained, held_out = ({fingerprint(s.path, job.bit_depth) for s in dataset.split(name)} for name in ("train", None))
-    name = dataset.root.resolve().name
-    origin = [f"Trained on {name}.", *filter(None, [job.credit])]
-    origin += [f"{verb}: [{forebear.origin}]" for verb, forebear in forebears.items()]
-    facts = {
-        "dataset": name,
-        "preset": job.preset.lower(),
-        "recipe": asdict(recipe),
-        "seed": job.seed,
-        "parts": job.parts,
-        "bit_depth": job.bit_depth,
-        "fingerprints": sorted(seen | trained),
-        "val_fingerprints": sorted(held_out),
-    }
-    licence = " ".join(dict.fromkeys(forebear.licence for forebear in forebears.values() if forebear.licence))
-    return replace(card, origin=" ".join(origin), licence=licence, training={**card.training, **facts})
-
-
 def _notes(card: Card, dataset: Dataset) -> Iterator[str]:
     facts = card.training
     if facts.get("tiled"):
@@ -236,10 +219,9 @@ def _notes(card: Card, dataset: Dataset) -> Iterator[str]:
         yield (f"Input size {card.size}, where the smallest twentieth of the defects are under {small:.0f} pixels")
         if small < _TOO_SMALL_PIXELS and facts.get("min_scale", 1) < 1:
             yield ("warning: defects that small are easily lost: train with --tile, or a larger --size")
-    if leaked := len(set(facts["val_fingerprints"]) & set(facts["fingerprints"])):
-        yield (
-            f"warning: {leaked} of the held-out pictures are also training pictures, of this run or of the model "
-            "that it starts from, so validation will flatter the model"
-        )
+    if facts["leaked"]:
+        yield "warning: held-out pictures have copies in train, so scores are too high: use --resplit"
+    elif seen := len(set(facts["val_fingerprints"]) & set(facts["fingerprints"])):
+        yield f"warning: the start or the teacher was trained on {seen} held-out pictures, so scores are too high"
     if card.licence:
         yield (f"Licence: {card.licence}")

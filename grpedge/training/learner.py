@@ -37,7 +37,7 @@ class Learner:
         self.average = Average(network)
         self.kernels = _speed_up(network, card, recipe, machine)
         self._forward = network if machine.world == 1 else nn.parallel.DistributedDataParallel(network)
-        self._loss = DetectionLoss(card.heads, recipe.assignment, machine.device)
+        self._loss = DetectionLoss(card.heads, recipe, machine.device)
         self._weights = list(network.parameters())
         matrix_dtype = torch.bfloat16 if machine.dtype == torch.bfloat16 else torch.float32
         self._optimizers = make_optimizers(network, recipe, matrix_dtype)

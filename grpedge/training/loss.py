@@ -14,6 +14,7 @@ from torch.nn.functional import one_hot
 
 from grpedge.graph.card import Head
 from grpedge.training.batches import Batch
+from grpedge.training.recipe import Recipe
 
 TERMS = ("box_loss", "object_loss", "class_loss")
 ANCHOR_REACH = 4.0  # a head can give up to this many times an anchor's side
@@ -39,8 +40,8 @@ class _Candidates:
 
 
 class DetectionLoss:
-    def __init__(self, heads: Sequence[Head], assignment: str, device: torch.device) -> None:
-        self._assignment = assignment
+    def __init__(self, heads: Sequence[Head], recipe: Recipe, device: torch.device) -> None:
+        self._recipe = recipe
         self._count = len(heads[0].anchors_wh)
         slots = [
             (level, *cell, anchor) for level in range(len(heads)) for cell in _CELLS for anchor in range(self._count)
@@ -55,7 +56,7 @@ class DetectionLoss:
         """The three TERMS. `taught` are a teacher's outputs on the same batch, which count as much as the labels."""
         logits = self._flatten(outputs)
         found = self._candidates(outputs, logits, batch)
-        if self._assignment == "aligned":
+        if self._recipe.assignment == "aligned":
             terms = self._aligned(logits, found, batch)
         else:
             terms = self._by_anchor_shape(outputs, logits, found, batch)
@@ -107,7 +108,10 @@ class DetectionLoss:
         return weighted / quality.sum().clamp(min=len(logits) / 4)
 
     def _by_anchor_shape(self, outputs: Sequence[Tensor], logits: Tensor, found: _Candidates, batch: Batch) -> Tensor:
-        """The papers' loss: every anchor of a like shape in the three nearest cells, and a mean over each level."""
+        """The papers' loss: every anchor of a like shape in the three nearest cells, and a mean over each level.
+
+        They give a learning rate but no weights for the terms, so these are the ones that YOLOv5's rate is meant for.
+        """
         ratio = (batch.boxes_xyxy[:, None, 2:] - batch.boxes_xyxy[:, None, :2]) / found.anchors_wh
         chosen = found.on_map & ~found.diagonal & (torch.maximum(ratio, 1 / ratio).amax(2) < ANCHOR_REACH)
         per_level = chosen.unflatten(1, (len(outputs), -1)).sum((0, 2)).clamp(min=1)
@@ -121,11 +125,7 @@ class DetectionLoss:
             area * torch.stack([weight * level.mean() for weight, level in zip(balance, levels, strict=True)]).sum(),
             0.5 / 80 * (found.class_loss * share).sum(),
         )
-        return torch.stack(terms) * _NOMINAL_BATCH
-
-
-# The papers give a learning rate but no loss weights. These are the ones that YOLOv5's rate of 0.01 is meant for.
-_NOMINAL_BATCH = 64
+        return torch.stack(terms) * self._recipe.batch
 
 
 def _spread(logits: Tensor, index: Tensor, values: Tensor) -> Tensor:

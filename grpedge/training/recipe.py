@@ -28,7 +28,7 @@ class Recipe:
     epochs: int | None = None  # None: as many as show the network about PICTURES_PER_RUN pictures
     batch: int = 16
     optimizer: Literal["muon", "sgd"] = "muon"
-    learning_rate: float = 0.004
+    learning_rate: float = 0.006
     final_rate: float = 0.02  # where the cosine ends, as a share of the learning rate
     momentum: float = 0.9
     weight_decay: float = 0.1
