@@ -1,0 +1,60 @@
+cmake_minimum_required(VERSION 3.18)
+
+file(STRINGS ${CMAKE_CURRENT_SOURCE_DIR}/../pyproject.toml version_line REGEX "^version = ")
+string(REGEX MATCH "[0-9]+\\.[0-9]+\\.[0-9]+" version "${version_line}")
+project(grpedge VERSION ${version} LANGUAGES CXX)
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+if(NOT CMAKE_BUILD_TYPE AND CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_STANDARD 17)
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_VISIBILITY_INLINES_HIDDEN ON)
+if(NOT MSVC)
+  add_compile_options(-Wall -Wextra)
+endif()
+
+add_library(grpedge_objects OBJECT runtime.cpp)
+target_compile_definitions(grpedge_objects PUBLIC grpedge_EXPORTS)
+target_include_directories(grpedge_objects PUBLIC . include)
+target_link_libraries(grpedge_objects PUBLIC ${CMAKE_DL_LIBS})
+
+add_library(grpedge SHARED $<TARGET_OBJECTS:grpedge_objects>)
+add_library(grpedge::grpedge ALIAS grpedge)
+set_target_properties(grpedge PROPERTIES LINKER_LANGUAGE CXX VERSION ${PROJECT_VERSION}
+                                         SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR})
+target_compile_features(grpedge PUBLIC cxx_std_17)
+target_include_directories(grpedge PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>
+                                          $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_link_libraries(grpedge PRIVATE ${CMAKE_DL_LIBS})
+
+add_executable(grpedge-bench tools/bench.cpp)
+set_target_properties(grpedge-bench PROPERTIES INSTALL_RPATH "$ORIGIN/../${CMAKE_INSTALL_LIBDIR}")
+target_link_libraries(grpedge-bench PRIVATE grpedge)
+
+# The plugin needs TensorRT's headers, which include CUDA's. It links to neither library.
+find_path(TENSORRT_INCLUDE_DIR NvInferRuntime.h HINTS ${TENSORRT_ROOT} ENV TENSORRT_ROOT PATH_SUFFIXES include)
+find_path(CUDA_INCLUDE_DIR cuda_runtime_api.h HINTS ENV CUDA_HOME ENV CUDA_PATH /usr/local/cuda PATH_SUFFIXES include)
+if(TENSORRT_INCLUDE_DIR AND CUDA_INCLUDE_DIR)
+  add_library(grpedge_plugin SHARED plugin/plugin.cpp)
+  target_include_directories(grpedge_plugin SYSTEM PRIVATE ${TENSORRT_INCLUDE_DIR} ${CUDA_INCLUDE_DIR})
+  target_link_libraries(grpedge_plugin PRIVATE grpedge_objects)
+  if(CMAKE_SYSTEM_NAME STREQUAL Linux)
+    target_link_options(grpedge_plugin PRIVATE LINKER:--version-script=${PROJECT_SOURCE_DIR}/plugin/exports.map)
+  endif()
+  install(TARGETS grpedge_plugin)
+else()
+  message(STATUS "grpedge: no TensorRT plugin, for lack of headers (set TENSORRT_ROOT and CUDA_HOME)")
+endif()
+
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/grpedge)
+write_basic_package_version_file(grpedge-config-version.cmake COMPATIBILITY SameMinorVersion)
+install(TARGETS grpedge EXPORT grpedge-config)
+install(TARGETS grpedge-bench)
+install(DIRECTORY include/ TYPE INCLUDE)
+install(EXPORT grpedge-config NAMESPACE grpedge:: DESTINATION ${package_folder})
+install(FILES ${PROJECT_BINARY_DIR}/grpedge-config-version.cmake DESTINATION ${package_folder})
