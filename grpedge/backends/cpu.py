@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -12,9 +11,9 @@ import cv2
 import numpy as np
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.cpu_networks import ExportedNetworks, ModelNetworks, Networks
+from grpedge.backends.cpu_networks import ExportedNetworks, ModelNetworks, Networks, is_for_tensorrt
 from grpedge.backends.cpu_request import Request
-from grpedge.backends.cpu_runtime import compile_cached, processor
+from grpedge.backends.cpu_runtime import compile_cached, cores, openvino_config, processor
 from grpedge.detections import Detections, Thresholds, finish
 from grpedge.errors import UnavailableError, UsageError
 from grpedge.frames import Frame
@@ -22,7 +21,6 @@ from grpedge.geometry import Canvas, Letterbox
 from grpedge.graph.decode import anchor_table, decode_rows
 from grpedge.graph.model import Model, load_model
 
-_OPENVINO_TYPES = {"fp32": "f32", "bf16": "bf16", "fp16": "f16", "int8": "f32"}
 _MEMORY_FOR_CANVASES = 2 << 30
 _MOST_CANVASES = 48
 _FRAMES_THAT_REPAY_COMPILING = 48
@@ -43,9 +41,8 @@ class CpuBackend(Backend):
         self.card, self.canvas = self._networks.card, self._networks.canvas
         self.precision = options.choose_precision(self.name, self._networks.precisions)
         self.hardware = processor()
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         self._threads = options.threads
-        self._cores = min(options.threads or cores, cores)
+        self._cores = min(options.threads or cores(), cores())
         self.preferred_batch = 16 * self._cores
         self._requests: OrderedDict[tuple[Canvas, bool, bool], list[Request]] = OrderedDict()
         self._most_kept = min(max(4, _MEMORY_FOR_CANVASES // (4 * self._networks.weight_bytes + 1)), _MOST_CANVASES)
@@ -118,13 +115,8 @@ class CpuBackend(Backend):
         return self._requests[key]
 
     def _compile(self, canvas: Canvas, grey: bool, overlap: bool, profile: bool) -> list[Request]:
-        config = {
-            "PERFORMANCE_HINT": "THROUGHPUT" if overlap else "LATENCY",
-            "INFERENCE_PRECISION_HINT": _OPENVINO_TYPES[self.precision],
-            "INFERENCE_NUM_THREADS": self._threads or 0,
-            "ENABLE_CPU_PINNING": False,  # pinned threads of two processes would fight over the same cores
-            "PERF_COUNT": profile,
-        }
+        config = openvino_config(self.precision, self._threads)
+        config |= {"PERFORMANCE_HINT": "THROUGHPUT" if overlap else "LATENCY", "PERF_COUNT": profile}
         if overlap and self._cores < 8:
             config["NUM_STREAMS"] = str(self._cores)
         identity = f"{self._networks.identity} {canvas} {grey} {self.precision}"
@@ -135,5 +127,10 @@ class CpuBackend(Backend):
 
 
 def open_backend(path: Path, options: Options) -> Backend:
-    exported = path.is_dir() or path.suffix.lower() in (".onnx", ".xml")
-    return CpuBackend(ExportedNetworks(path) if exported else load_model(path), options)
+    if not path.is_dir() and path.suffix.lower() not in (".onnx", ".xml"):
+        return CpuBackend(load_model(path), options)
+    if path.suffix.lower() == ".onnx" and is_for_tensorrt(path):
+        from grpedge.backends import tensorrt_on_cpu
+
+        return tensorrt_on_cpu.open_backend(path, options)
+    return CpuBackend(ExportedNetworks(path), options)

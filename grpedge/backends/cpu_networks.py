@@ -11,6 +11,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, int8_weight_steps, openvino
+from grpedge.backends.tensorrt_bindings import VARIANT_KEY
 from grpedge.errors import InputError
 from grpedge.files import sha256_of
 from grpedge.geometry import Canvas
@@ -18,6 +19,7 @@ from grpedge.graph.card import Card
 from grpedge.graph.model import MAX_FILE_BYTES, Model
 
 EXPORT_VERSION = "1"
+_MOST_METADATA_BYTES = 32 << 20
 
 
 class Networks(Protocol):
@@ -108,6 +110,13 @@ class ExportedNetworks:
         return layers
 
 
+def is_for_tensorrt(path: Path) -> bool:
+    """Metadata is the last part of an ONNX file, and looking there spares parsing one that OpenVINO cannot read."""
+    with path.open("rb") as file:
+        file.seek(max(0, path.stat().st_size - _MOST_METADATA_BYTES))
+        return b"\n%c%b\x12" % (len(VARIANT_KEY), VARIANT_KEY.encode()) in file.read()
+
+
 def read_export(path: Path) -> Any:
     """An .onnx or .xml file, or the one .xml in a folder, as an OpenVINO model."""
     files = sorted(path.glob("*.xml")) if path.is_dir() else [path]
@@ -122,6 +131,4 @@ def read_export(path: Path) -> Any:
         # Reading bytes keeps OpenVINO from mapping a file that may be replaced, and from opening files that it names.
         return core().read_model(files[0].read_bytes(), weights.read_bytes() if is_xml else b"")
     except (OSError, RuntimeError) as error:
-        raise InputError(
-            f"{path} is damaged, is no model, or holds TensorRT plugins: the cpu back end cannot read it"
-        ) from error
+        raise InputError(f"{path} is damaged, or is no model: export it again") from error

@@ -2,22 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import platform
 import sys
 import threading
-import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from grpedge.files import write_whole
+from grpedge.cache import keep, recall
 
-MAX_CACHE_BYTES = 2 << 30
 _CONVERTER = "openvino.tools.ovc"
 _IMPORTING = threading.Lock()
 
@@ -57,6 +54,10 @@ def processor() -> str:
     return str(core().get_property("CPU", "FULL_DEVICE_NAME")).strip()
 
 
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 @cache
 def _features() -> frozenset[str]:
     with suppress(OSError), Path("/proc/cpuinfo").open() as lines:
@@ -81,32 +82,21 @@ def int8_weight_steps() -> int:
     return 63 if x86 and not {"avx512_vnni", "avx_vnni"} & _features() else 127
 
 
-def compile_cached(identity: str, network: Callable[[], Any], config: Mapping[str, Any]) -> Any:
-    """Compile `network()`, unless a model of the same `identity` was compiled before. The cache may be unwritable."""
-    from platformdirs import user_cache_path
+def openvino_config(precision: str = "fp32", threads: int | None = None) -> dict[str, Any]:
+    """Left alone, OpenVINO would pick a 16-bit type. The float layers of an INT8 network stay in float32."""
+    return {
+        "INFERENCE_PRECISION_HINT": {"bf16": "bf16", "fp16": "f16"}.get(precision, "f32"),
+        "INFERENCE_NUM_THREADS": threads or 0,
+        "ENABLE_CPU_PINNING": False,  # the pinned threads of two processes would fight over the same cores
+    }
 
-    machine = openvino().__version__, processor(), sorted(_features())
-    key = hashlib.sha256(repr((identity, sorted(config.items()), machine)).encode()).hexdigest()[:32]
-    path = user_cache_path("grpedge") / "cpu" / f"{key}.blob"
-    with suppress(OSError, RuntimeError):
-        stored = path.read_bytes()
-        if stored[:4] == _checksum(stored[4:]):
-            return core().import_model(stored[4:], "CPU", dict(config))
-    compiled = core().compile_model(network(), "CPU", dict(config))
-    with suppress(OSError):
-        blob = compiled.export_model().getvalue()
-        write_whole(path, _checksum(blob) + blob, durable=False)
-        _evict(path.parent)
+
+def compile_cached(identity: str, network: Callable[[], Any], config: dict[str, Any]) -> Any:
+    """Compile `network()`, unless a model of the same `identity` was compiled before."""
+    key = identity, sorted(config.items()), openvino().__version__, processor(), sorted(_features()), cores()
+    if blob := recall("cpu", key):
+        with suppress(RuntimeError):
+            return core().import_model(blob, "CPU", config)
+    compiled = core().compile_model(network(), "CPU", config)
+    keep("cpu", key, compiled.export_model().getvalue())
     return compiled
-
-
-def _checksum(blob: bytes) -> bytes:
-    return zlib.crc32(blob).to_bytes(4, "little")
-
-
-def _evict(folder: Path) -> None:
-    total = 0
-    for path in sorted(folder.glob("*.blob"), key=lambda each: each.stat().st_mtime, reverse=True):
-        total += path.stat().st_size
-        if total > MAX_CACHE_BYTES:
-            path.unlink()

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from grpedge.backends.cpu_runtime import core
+from grpedge.backends.cpu_runtime import core, openvino_config
 from grpedge.errors import InputError
 from grpedge.frames import Frame
 from grpedge.graph.model import Model
@@ -24,7 +24,7 @@ def calibrate(model: Model, frames: Iterable[Frame]) -> Model:
         extremes = (builder.op(kind, name, [0, 2, 3], keepdims=0) for name in graph.shapes)
         builder.output(kind, builder.op("Concat", *extremes, axis=0), np.float32, ["channels"])
     network = core().read_model(builder.finish().SerializeToString())
-    compiled = core().compile_model(network, "CPU", {"INFERENCE_PRECISION_HINT": "f32", "ENABLE_CPU_PINNING": False})
+    compiled = core().compile_model(network, "CPU", openvino_config())
     seen = [
         compiled(
             np.ascontiguousarray(to_rgb_planes(to_canvas(frame, canvas, model.card.preprocessing))[None])

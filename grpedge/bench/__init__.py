@@ -1,0 +1,1 @@
+"""Measures a model on this machine, beside its peers: what `grpedge bench` does."""
