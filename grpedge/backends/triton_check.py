@@ -7,9 +7,9 @@ import hashlib
 import cv2
 import numpy as np
 
+from grpedge import cache
 from grpedge.agreement import HALF, before_nms, compare, head_error
 from grpedge.backends.base import Options
-from grpedge.compiler import cache
 from grpedge.compiler.executor import Executor
 from grpedge.compiler.frames import split_heads
 from grpedge.compiler.gpu import GpuExecutor
@@ -31,7 +31,7 @@ def check_on_device(executor: GpuExecutor, compiled: CompiledProgram, model: Mod
         digest.update(repr(launch).encode() + compiled.cubins[launch.kernel].binary)
     device = executor.device
     key = digest.hexdigest(), device.name, device.driver_version
-    if cache.recall("checks", key):
+    if cache.recall("kernel-checks", key):
         return
     if found := differences(executor, model, device.index):
         executor.close()
@@ -39,7 +39,7 @@ def check_on_device(executor: GpuExecutor, compiled: CompiledProgram, model: Mod
             f"the kernels compiled for {device.name} do not agree with the reference ({'; '.join(found[:3])}), "
             "so they are not used: choose the torch or cpu back end"
         )
-    cache.keep("checks", key, True)
+    cache.keep("kernel-checks", key, b"passed")
 
 
 def differences(executor: Executor, model: Model, device: int = 0) -> list[str]:

@@ -55,7 +55,7 @@ def estimate(op: Op, tile: Tile, target: Target, batch: int) -> float:
         assert isinstance(op, ConvOp | PairOp)
         blocks, work, sums = _gemm(op, tile, target, batch)
     registers = min(255 * 32 * tile.warps, sums + 64 * 32 * tile.warps)
-    resident = max(1, min(target.shared_bytes // shared_bytes(op, tile), _REGISTERS // registers))
+    resident = max(1, min(target.shared_bytes // shared_bytes(op, tile, target), _REGISTERS // registers))
     each = ceil_div(blocks, target.multiprocessors)
     l2_bytes = target.l2_bytes * min(_LONE_L2_GAIN, each * target.multiprocessors / blocks)
     # Blocks that share a multiprocessor hide each other's waiting, and loads overlap most of the arithmetic.
@@ -127,4 +127,4 @@ def _chain(op: ChainOp, tile: ChainTile, target: Target, batch: int) -> tuple[in
         work += _Work(busy, 2 * channels * (cells + channels) * HALF_BYTES, (1 + steps) * _MEMORY_LATENCY * 1.5)
     else:
         work += _Work(0, 2 * CHAIN_HALO * values * HALF_BYTES, 2 * _MEMORY_LATENCY)
-    return batch * geometry.tiles(tile), work, RES2_SPLITS * values
+    return batch * geometry.tiles(tile), work, 8 * values

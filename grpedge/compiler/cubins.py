@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import base64
+import json
 import os
 import re
 import subprocess
@@ -22,7 +22,7 @@ from triton.backends.nvidia.compiler import get_ptxas
 from triton.compiler import ASTSource
 from triton.runtime.errors import PTXASError
 
-from grpedge.compiler import cache
+from grpedge import cache
 from grpedge.compiler.host import source_of
 from grpedge.compiler.program import Cubin, Kernel, Parameter
 from grpedge.errors import UnavailableError
@@ -100,7 +100,7 @@ def _job(kernel: Kernel, arch: int) -> _Job:
 def _compile_all(jobs: Sequence[_Job], progress: Progress | None) -> list[Cubin]:
     with interpreter.LOCK:
         keys = [job.key for job in jobs]
-        cubins = {index: _unpack(kept) for index, key in enumerate(keys) if (kept := cache.recall("cubins", key))}
+        cubins = {index: _unpack(kept) for index, key in enumerate(keys) if (kept := cache.recall("kernels", key))}
         missing = [index for index in range(len(jobs)) if index not in cubins]
         if missing:
             # Triton's passes and ptxas run without the GIL, so threads do help.
@@ -109,7 +109,7 @@ def _compile_all(jobs: Sequence[_Job], progress: Progress | None) -> list[Cubin]
                 try:
                     for done, cubin in enumerate(pool.map(_compile, (jobs[index] for index in missing))):
                         cubins[missing[done]] = cubin
-                        cache.keep("cubins", keys[missing[done]], _pack(cubin))
+                        cache.keep("kernels", keys[missing[done]], _pack(cubin))
                         if progress:
                             progress(done + 1, len(missing))
                 finally:
@@ -174,10 +174,11 @@ def read_cubin(binary: bytes, entry: str, threads: int, shared_bytes: int) -> Cu
     )
 
 
-def _pack(cubin: Cubin) -> dict[str, Any]:
-    return {**asdict(cubin), "binary": base64.b64encode(cubin.binary).decode()}
+def _pack(cubin: Cubin) -> bytes:
+    return json.dumps({**asdict(cubin), "binary": None}).encode() + b"\n" + cubin.binary
 
 
-def _unpack(fields: dict[str, Any]) -> Cubin:
-    fields["binary"], fields["parameters"] = base64.b64decode(fields["binary"]), tuple(map(tuple, fields["parameters"]))
-    return Cubin(**fields)
+def _unpack(kept: bytes) -> Cubin:
+    text, _, binary = kept.partition(b"\n")
+    fields = json.loads(text)
+    return Cubin(**{**fields, "binary": binary, "parameters": tuple(map(tuple, fields["parameters"]))})

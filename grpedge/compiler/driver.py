@@ -138,7 +138,7 @@ class Device:
         """With `dependent`, a kernel that is made for it may start while the kernel before it still runs."""
         count = len(cubin.parameters)
         values = (c_uint64 * count)(*arguments)  # The rest are null, and an int32 is the low half of its slot.
-        slots = (c_void_p * count)(*range(ctypes.addressof(values), ctypes.addressof(values) + 8 * count, 8))
+        slots = (c_void_p * (count + 1))(*range(ctypes.addressof(values), ctypes.addressof(values) + 8 * count, 8))
         overlap = _LaunchAttribute(_PROGRAMMATIC_SERIALIZATION, (1,))
         config = _LaunchConfig(tuple(grid), (cubin.threads, 1, 1), cubin.shared_bytes, self._stream)
         if dependent and cubin.dependent_launch:

@@ -15,7 +15,7 @@ _GEMM_SHAPES = (  # block_m, block_n, warps
     (256, 32, 4), (256, 64, 8), (128, 256, 8), (256, 128, 8),
 )  # fmt: skip
 _PAIR_SHAPES = ((32, 2), (64, 4), (128, 4), (128, 8), (256, 8))  # block_m, warps: a warp needs 16 rows of its own
-_CHAIN_SHAPES = ((16, 16, 4), (16, 16, 8), (32, 16, 8))  # height, width, warps
+_CHAIN_SIDE = 16  # the least that a dot can shift; a larger tile spills
 _MOST_SUMS = 128  # float32 accumulators that a thread can hold beside its addresses
 _INTERPRETER_VALUES = 1 << 19  # in one tensor; Triton allows twice as many
 
@@ -65,6 +65,14 @@ class ChainGeometry:
         block = power_of_two(pack * op.split, LEAST_K)
         return cls(pack, block, op.output.height, op.output.width // pack, ceil_div(CHAIN_HALO, pack))
 
+    @property
+    def columns(self) -> int:
+        return min(self.block, 32)
+
+    @property
+    def stacked(self) -> bool:
+        return self.block == LEAST_K
+
     def tiles(self, tile: ChainTile) -> int:
         down = ceil_div(self.height, tile.height - 2 * CHAIN_HALO)
         return down * ceil_div(self.width, tile.width - 2 * self.halo_width)
@@ -91,24 +99,28 @@ def inner_block(op: PairOp) -> int:
     return power_of_two(op.inner.output.channels, LEAST_K)
 
 
-def shared_bytes(op: Op, tile: GemmTile | ChainTile) -> int:
+def shared_bytes(op: Op, tile: GemmTile | ChainTile, target: Target) -> int:
     """An estimate. The cubin has the truth, and a tile that turns out too large is dropped then."""
+    # Asynchronous tensor cores read a buffer in place. The others copy it to registers first, which frees it.
+    buffers = tile.stages if target.arch in range(90, 120) else max(1, tile.stages - 1)
     if isinstance(tile, ChainTile):
         assert isinstance(op, ChainOp)
         block, cells = ChainGeometry.of(op).block, tile.height * tile.width
-        chain = tile.stages * 9 * block * block + 2 * cells * block
-        return HALF_BYTES * max(chain, tile.stages * tile.block_channels * (cells + RES2_SPLITS * block))
+        chain = buffers * 9 * block * block + cells * block
+        return HALF_BYTES * max(chain, buffers * tile.block_channels * (cells + RES2_SPLITS * block))
+    result = tile.block_m * tile.block_n
     if isinstance(op, PairOp):
-        inner = _pipeline_values(op.inner, tile, inner_block(op))
-        outer = _pipeline_values(op.outer, tile, tile.block_n) + min(tile.blocks, 2) * inner_block(op) * tile.block_n
-        return HALF_BYTES * max(inner, outer + tile.block_m * tile.block_n)
+        joint = inner_block(op) * tile.block_n
+        inner = buffers * _step_values(op.inner, tile, inner_block(op))
+        outer = max(buffers * _step_values(op.outer, tile, tile.block_n), result)
+        return HALF_BYTES * (joint + max(inner, outer) if tile.blocks == 1 else max(inner, 2 * joint + outer))
     assert isinstance(op, ConvOp)
-    return HALF_BYTES * max(_pipeline_values(op, tile, tile.block_n), tile.block_m * tile.block_n)
+    return HALF_BYTES * max(buffers * _step_values(op, tile, tile.block_n), result)
 
 
-def _pipeline_values(op: ConvOp, tile: GemmTile, block_n: int) -> int:
+def _step_values(op: ConvOp, tile: GemmTile, block_n: int) -> int:
     blocks = [view_block_k(depth, tile.block_k) for depth in depths(op.operands)]
-    return tile.stages * (tile.block_m + block_n) * max(blocks, default=0)
+    return (tile.block_m + block_n) * max(blocks, default=0)
 
 
 def candidates(op: Op, target: Target, batch: int, split_k: bool) -> list[Tile]:
@@ -124,7 +136,7 @@ def candidates(op: Op, target: Target, batch: int, split_k: bool) -> list[Tile]:
         tiles = _pair_tiles(op)
     else:
         tiles = _chain_tiles(op)
-    return [tile for tile in dict.fromkeys(tiles) if shared_bytes(op, tile) <= target.shared_bytes]
+    return [tile for tile in dict.fromkeys(tiles) if shared_bytes(op, tile, target) <= target.shared_bytes]
 
 
 def _pipelines(depth: int) -> Iterator[tuple[int, int]]:
@@ -161,11 +173,9 @@ def _pair_tiles(op: PairOp) -> Iterator[GemmTile]:
 
 
 def _chain_tiles(op: ChainOp) -> Iterator[ChainTile]:
-    block = ChainGeometry.of(op).block
-    for height, width, warps in _CHAIN_SHAPES:
-        if height * width * block * (RES2_SPLITS if isinstance(op, Res2Op) else 2) <= 32 * warps * _MOST_SUMS:
-            for block_channels in (64, 32) if isinstance(op, Res2Op) else (0,):
-                yield from (ChainTile(height, width, block_channels, warps, stages) for stages in (2, 1))
+    for warps in (8, 16) if ChainGeometry.of(op).stacked else (8,):
+        for block_channels in (64, 32) if isinstance(op, Res2Op) else (0,):
+            yield from (ChainTile(_CHAIN_SIDE, _CHAIN_SIDE, block_channels, warps, stages) for stages in (2, 1))
 
 
 def _largest(op: ConvOp | PairOp | ChainOp, batch: int) -> GemmTile | ChainTile:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import json
 from dataclasses import replace
 
 import numpy as np
 import triton
 
-from grpedge.compiler import cache
+from grpedge import cache
 from grpedge.compiler.build import fits
 from grpedge.compiler.choose import Chooser, Step
 from grpedge.compiler.cubins import Progress, compile_kernels
@@ -28,7 +29,7 @@ def _key(device: Device, planner: Planner) -> object:
 
 def recall_times(planner: Planner, device: Device) -> None:
     """Let what was measured on this kind of GPU overrule the planner's cost model."""
-    planner.chooser.seconds.update(cache.recall("times", _key(device, planner)) or {})
+    planner.chooser.seconds.update(json.loads(cache.recall("kernel-times", _key(device, planner)) or b"{}"))
 
 
 def tune(planner: Planner, device: Device, progress: Progress | None = None, tiles: int = TILES_TRIED) -> None:
@@ -69,7 +70,7 @@ def tune(planner: Planner, device: Device, progress: Progress | None = None, til
             chooser.seconds.update(zip(usable, executor.time_launches(planner.batch), strict=True))
         finally:
             executor.close()
-    cache.keep("times", _key(device, planner), chooser.seconds)
+    cache.keep("kernel-times", _key(device, planner), json.dumps(chooser.seconds).encode())
 
 
 def _shortlist(chooser: Chooser, op: Op, count: int) -> list[Step]:

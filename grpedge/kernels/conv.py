@@ -55,12 +55,13 @@ def tile_rows(batch, GEMM: tl.constexpr):
 @triton.jit
 def accumulate(sums, sources, weights, rows, split, GEMM: tl.constexpr):
     for index in tl.static_range(len(GEMM.sources)):
-        sums = _accumulate_view(sums, sources[index], weights, rows, split, GEMM.sources[index], GEMM)
+        sums = _accumulate_view(sums, sources[index], weights, rows, split, index, GEMM)
     return sums
 
 
 @triton.jit
-def _accumulate_view(sums, source, weights, rows, split, VIEW: tl.constexpr, GEMM: tl.constexpr):
+def _accumulate_view(sums, source, weights, rows, split, INDEX: tl.constexpr, GEMM: tl.constexpr):
+    VIEW: tl.constexpr = GEMM.sources[INDEX]
     HEIGHT: tl.constexpr = GEMM.height * VIEW.stride
     WIDTH: tl.constexpr = GEMM.width * VIEW.stride
     KERNEL: tl.constexpr = VIEW.kernel
@@ -127,13 +128,14 @@ def finish(
     sums, output, residual, total, rows, in_batch, block, GEMM: tl.constexpr, OUTLET: tl.constexpr, ARCH: tl.constexpr
 ):
     """Activate column block `block` of `rows`, and store it, its sum with the residual, or both."""
-    values = activate(sums, OUTLET, ARCH)
     columns = (block * GEMM.block_n + tl.arange(0, GEMM.block_n))[None, :]
     mask = in_batch[:, None]
     if OUTLET.channels % GEMM.block_n != 0:
         mask = mask & (columns < OUTLET.channels)
+    if OUTLET.total_pitch != 0:
+        skipped = tl.load(residual + rows[:, None] * OUTLET.residual_pitch + columns, mask=mask, other=0.0)
+    values = activate(sums, OUTLET, ARCH)
     if OUTLET.pitch != 0:
         tl.store(output + rows[:, None] * OUTLET.pitch + columns, values, mask=mask)
     if OUTLET.total_pitch != 0:
-        values += tl.load(residual + rows[:, None] * OUTLET.residual_pitch + columns, mask=mask, other=0.0)
-        tl.store(total + rows[:, None] * OUTLET.total_pitch + columns, values, mask=mask)
+        tl.store(total + rows[:, None] * OUTLET.total_pitch + columns, values + skipped, mask=mask)

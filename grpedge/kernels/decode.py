@@ -30,13 +30,11 @@ def decode(
     CHUNK: tl.constexpr = HEADS.block_classes
     picture, tile = tl.program_id(0) // HEADS.tiles, tl.program_id(0) % HEADS.tiles
     level, source = tile * 0, features[0]
-    cells, width, stride, channels, pitch, first_tile, first_weight, first_anchor = _numbers(HEADS.levels[0])
+    cells, width, stride, channels, pitch, first_tile, first_weight, first_anchor = _numbers(HEADS, 0)
     for index in tl.static_range(1, len(HEADS.levels)):
         if tile >= HEADS.levels[index].first_tile:
             level, source = level + 1, features[index]
-            cells, width, stride, channels, pitch, first_tile, first_weight, first_anchor = _numbers(
-                HEADS.levels[index]
-            )
+            cells, width, stride, channels, pitch, first_tile, first_weight, first_anchor = _numbers(HEADS, index)
     # Rounding down changes nothing, and shows the compiler how wide the loads may be.
     channels, pitch = channels // HEADS.vector * HEADS.vector, pitch // HEADS.vector * HEADS.vector
     weights += first_weight // 16 * 16
@@ -99,7 +97,8 @@ def decode(
 
 
 @triton.jit
-def _numbers(LEVEL: tl.constexpr):
+def _numbers(HEADS: tl.constexpr, INDEX: tl.constexpr):
+    LEVEL: tl.constexpr = HEADS.levels[INDEX]
     zero = tl.zeros((), tl.int32)
     return (
         zero + LEVEL.cells, zero + LEVEL.width, zero + LEVEL.stride, zero + LEVEL.channels, zero + LEVEL.pitch,

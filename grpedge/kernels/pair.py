@@ -20,6 +20,9 @@ def pair(
     """
     rows, in_batch = tile_rows(batch, GEMM)
     inner_sums = bias_rows(inner_bias, INNER.block_m, INNER.block_n)
+    joining = weights + tl.program_id(1) * (BLOCKS * GEMM.block_weights) + block_offsets(INNER.block_n, GEMM.block_n)
+    if BLOCKS == 1:
+        joint = tl.load(joining)  # with no loop to prefetch it, it would be waited for
     await_inputs(ARCH)
     inner = activate(accumulate(inner_sums, inner_sources, inner_weights, rows, 0, INNER), INNER_OUTLET, ARCH)
     if INNER_OUTLET.residual_pitch != 0:
@@ -28,8 +31,9 @@ def pair(
         inner += tl.load(skipped, mask=columns < INNER_OUTLET.channels, other=0.0)
     for index in tl.range(BLOCKS, num_stages=2):
         block = tl.program_id(1) * BLOCKS + index
-        block_weights = weights + block * GEMM.block_weights
+        if BLOCKS > 1:
+            joint = tl.load(joining + index * GEMM.block_weights)
         sums = bias_rows(bias + block * GEMM.block_n, GEMM.block_m, GEMM.block_n)
-        sums = tl.dot(inner, tl.load(block_weights + block_offsets(INNER.block_n, GEMM.block_n)), sums)
-        sums = accumulate(sums, sources, block_weights, rows, 0, GEMM)
+        sums = tl.dot(inner, joint, sums)
+        sums = accumulate(sums, sources, weights + block * GEMM.block_weights, rows, 0, GEMM)
         finish(sums, output, residual, total, rows, in_batch, block, GEMM, OUTLET, ARCH)

@@ -57,7 +57,9 @@ class Outlet:
 class Chain:
     """A split-add chain on a map whose cells each hold `pack` neighbouring pixels, so that narrow splits fill a dot.
 
-    A program takes `tile_height` x `tile_width` cells, halo included. `block` is `pack * split`, padded.
+    A program takes `tile_height` x `tile_width` cells, halo included. `block` is `pack * split`, padded, and a
+    stage computes all of it or half of it at a time: `columns`. With `stacked`, the kernel's rows share each dot:
+    one tap's weights would be too few to be copied asynchronously.
     """
 
     height: int
@@ -65,6 +67,8 @@ class Chain:
     pack: int
     split: int
     block: int
+    columns: int
+    stacked: bool
     tile_height: int
     tile_width: int
     halo_width: int

@@ -18,6 +18,8 @@ def chain_launch(builder: Builder, op: ChainOp, tile: ChainTile) -> Launch:
         pack,
         op.split,
         block,
+        geometry.columns,
+        geometry.stacked,
         tile.height,
         tile.width,
         geometry.halo_width,
@@ -25,6 +27,10 @@ def chain_launch(builder: Builder, op: ChainOp, tile: ChainTile) -> Launch:
         builder.pitch(op.output.whole),
     )
     taps = np.stack([padded(_cell_taps(stage, pack), 3, 3, block, block) for stage in op.stages])
+    if geometry.stacked:
+        taps = padded(taps, len(op.stages), 4, 3, block, block).transpose(0, 2, 3, 1, 4)
+    else:
+        taps = taps.reshape(len(op.stages), 9 * block, -1, geometry.columns).transpose(0, 2, 1, 3)
     biases = np.stack([padded(np.tile(stage.bias, pack), block) for stage in op.stages])
     weights = [builder.halves(taps, op), builder.floats(biases)]
     name, constants = "split_add", {}
@@ -67,7 +73,7 @@ def _by_split(matrices: np.ndarray, geometry: ChainGeometry, tile: ChainTile) ->
 def _entering(builder: Builder, op: Res2Op, geometry: ChainGeometry, tile: ChainTile) -> list[Argument]:
     matrices = op.enter.operands[0].weight.reshape(RES2_SPLITS, op.split, -1).transpose(0, 2, 1)
     bias = padded(np.tile(op.enter.bias.reshape(RES2_SPLITS, -1), geometry.pack), RES2_SPLITS, geometry.block)
-    return [builder.halves(_by_split(matrices, geometry, tile), op), builder.floats(bias)]
+    return [builder.halves(_by_split(matrices, geometry, tile).transpose(0, 2, 1, 3), op), builder.floats(bias)]
 
 
 def _leaving(builder: Builder, op: Res2Op, geometry: ChainGeometry, tile: ChainTile) -> list[Argument]:
