@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -92,9 +93,13 @@ def command(
     _show(result, as_json)
     say(f"Recipe: {output}\nPlot: {plot}")
     say(f"It is bound to {detector.path.name} in {detector.backend.precision}: calibrate an export anew.")
+    inspect = ["inspect", str(labelled.root), "--recipe", str(output), "--report", "report.html"]
     if detector.path.suffix == ".grp":
-        next_step("export", "--model", start.model_source, "--format", "onnx", "-o", f"{detector.path.stem}.onnx")
-    next_step("inspect", dataset if dataset.is_dir() else labelled.root, "--recipe", output, "--report", "report.html")
+        say(f"To use it as it is: grpedge {shlex.join(inspect)}")
+        export = ["--model", start.model_source, "--format", "onnx", "-o", f"{detector.path.stem}.onnx"]
+        next_step("export", *export, "--recipe", output, "--pictures", labelled.root)
+    else:
+        next_step(*inspect)
 
 
 def _starting_recipe(path: Path | None, model: str | None, **changes: str | None) -> Recipe:
@@ -126,7 +131,7 @@ def _show(result: Calibration, as_json: bool) -> None:
         ["class", "review", "fail"], [(name, f"{rule.review:g}", f"{rule.fail:g}") for name, rule in classes.items()]
     )
     print(f"Escapes: {shown.escaped} of {shown.bad_parts} bad parts.", end=" ")
-    print(f"Of parts like these, at most {shown.escape_bound:.2%} escape, with {shown.confidence * 100:g}% confidence.")
+    print(f"At most {shown.escape_bound:.2%} of such parts escape, with {shown.confidence * 100:g}% confidence.")
     if shown.good_parts:
         share = shown.false_rejects / shown.good_parts
         print(f"False rejects: {shown.false_rejects} of {shown.good_parts} good parts ({share:.1%}).")

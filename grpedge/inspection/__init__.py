@@ -1,7 +1,7 @@
 """From boxes to decisions: recipes, verdicts, calibration, live sources and the record. See docs/inspection.md."""
 
 from grpedge.inspection.capture import camera, video
-from grpedge.inspection.feed import Feed
+from grpedge.inspection.feed import IDLE, Feed
 from grpedge.inspection.files import watch
 from grpedge.inspection.inspector import Inspector
 from grpedge.inspection.keeper import Keeper
@@ -18,6 +18,7 @@ from grpedge.inspection.record import Record, read_record
 from grpedge.inspection.results import Code, Reason, Result, Shot, View
 
 __all__ = [
+    "IDLE",
     "ClassRule",
     "Code",
     "Feed",

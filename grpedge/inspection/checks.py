@@ -31,10 +31,10 @@ _CODEC_LEVELS = 2  # how far a video codec moves an 8 x 8 block of a still pictu
 class Look:
     """What a frame looks like, in levels out of 255.
 
-    `lit` is the share of the frame that is not black, and `saturated` the share of what is bright that is white. `blank` is the
-    share of rows that are filled with one value and cut the picture off. `detail` is the contrast at two sample pixels,
-    less sensor noise, and `sharpness` is that over the contrast at eight: each in the worse of the two directions, so
-    that motion blur shows. `ring_level` is the mean of the ring region, where there is one.
+    `lit` is the share of the frame that is not black, and `saturated` the share of what is bright that is white.
+    `blank` is the share of rows that are filled with one value and cut the picture off. `detail` is the contrast at two
+    sample pixels, less sensor noise, and `sharpness` is that over the contrast at eight: each in the worse of the two
+    directions, so that motion blur shows. `ring_level` is the mean of the ring region, where there is one.
     """
 
     width: int

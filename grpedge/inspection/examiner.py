@@ -72,6 +72,12 @@ class Examiner:
             text = str(error) if isinstance(error, GrpEdgeError) else f"{type(error).__name__}: {error}"
             return View(number, source, frame, fault=Reason(code, text, number))
 
+    def warm_up(self, height: int, width: int) -> None:
+        tiling = tiling_for(self.detector, self.recipe.tiles, height, width)
+        shape = (min(height, tiling.height), min(width, tiling.width)) if tiling else (height, width)
+        # A back end may compile one network for grey frames and another for colour.
+        self.detector.batch([np.zeros(shape, np.uint8), np.full((*shape, 3), (0, 0, 1), np.uint8)])
+
     def area(self, number: int) -> tuple[Area, Region | None]:
         """A view's regions, and the ring by which its part is found."""
         if number not in self._areas:
@@ -93,7 +99,7 @@ class Examiner:
                 look, centre = replace(look, ring_level=part.level), part.centre
                 radius = radius if ring.edge else part.radius
         if fault is None and frozen:
-            fault = Reason(Code.FROZEN, "frozen frame: it is the same as the one before")
+            fault = Reason(Code.FROZEN, "frozen frame: the same as the one before (see frames.check_frozen)")
         if fault is None and area.inspect and area.overhangs(height, width, centre, radius):
             fault = Reason(
                 Code.INCOMPLETE, f"a region to inspect reaches beyond the frame of {width} x {height} pixels"

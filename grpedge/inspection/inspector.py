@@ -94,6 +94,8 @@ class Inspector:
         """
         if self.recipe.part.views > 1 and not isinstance(frames, Feed):
             frames = Feed(frames)  # so that the timeout runs while the source blocks
+        if self.recipe.part.deadline_ms or (isinstance(frames, Feed) and frames.live):
+            self.warm_up()
         assembly = Assembly(self.recipe.part, self._examiner.examine, self._ids.__next__)
         try:
             for item in frames:
@@ -111,6 +113,13 @@ class Inspector:
             yield from self._abandon(assembly)
             raise
         yield from self._abandon(assembly)
+
+    def warm_up(self, height: int | None = None, width: int | None = None) -> None:
+        """Compile now for frames of this size (by default the calibration's), so that the first part is not late."""
+        limits, size = self.recipe.frames, self.detector.size
+        usual = (limits.min_height, limits.min_width) if limits.min_width > 1 else (size.height, size.width)
+        with self._lock:
+            self._examiner.warm_up(height or usual[0], width or usual[1])
 
     def to_json(self, result: Result) -> dict[str, Any]:
         """A verdict as the record has it."""

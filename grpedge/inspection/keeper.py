@@ -41,6 +41,8 @@ class Keeper:
         self.skipped = 0
         try:
             self._prepare(class_names)
+            for unfinished in self.folder.glob("*/.*.partial.*"):  # from a run that was killed
+                unfinished.unlink()
             pictures = [path for name in ("images", "errors") for path in (self.folder / name).glob("*.png")]
             ours = sorted((path.name, self._size(path.name)) for path in pictures if _OURS.fullmatch(path.name))
         except OSError as error:
