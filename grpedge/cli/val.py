@@ -83,9 +83,8 @@ def command(
         card = scored.card
         scored.bit_depth = bit_depth or card.training.get("bit_depth")
         say(scored)
-    dataset = open_dataset(
-        source, part_rule(part_pattern, part_gap, part_csv, part_column, card), card, resplit=resplit
-    )
+    rule = part_rule(part_pattern, part_gap, part_csv, part_column, card)
+    dataset = open_dataset(source, rule, card, resplit=resplit)
     if split is None and not resplit:
         split = validation.default_split(dataset, scored.card if isinstance(scored, Detector) else scored)
     ids = CocoIds(dataset, dataset.split(split))
@@ -123,14 +122,10 @@ def command(
     if errors:
         say(f"error: {len(errors)} pictures could not be examined, and are not in the figures")
         raise Exit(1)
-    if isinstance(scored, Detector):
-        next_step(
-            "compress" if scored.path.suffix == ".grp" else "calibrate",
-            source,
-            "--model",
-            model,
-            *part_flags(part_rule(part_pattern, part_gap, part_csv, part_column)),
-        )
+    if isinstance(scored, Detector) and scored.path.suffix == ".grp":
+        next_step("compress", source, "--model", model, *(("--bit-depth", bit_depth) if bit_depth else ()))
+    elif isinstance(scored, Detector):
+        next_step("calibrate", source, "--model", model, *part_flags(rule))
 
 
 def _in_tiles(detector: Detector, samples: Sequence[Sample]) -> Iterator[Examined]:

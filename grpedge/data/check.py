@@ -146,7 +146,7 @@ def _balance(dataset: Dataset) -> Iterator[Problem]:
     for kind, message, names in findings:
         if names:
             yield Problem(kind, "warning", "", f"{message}: {', '.join(names)}")
-    if not any(sample.good for sample in dataset.samples):
+    if dataset.samples and not any(sample.good for sample in dataset.samples):
         message = "there is no picture of a good part, so false alarms on good parts cannot be measured"
         yield Problem("no_good_parts", "warning", "", message)
     if crowds := sum(len(sample.crowds) for sample in dataset.samples):

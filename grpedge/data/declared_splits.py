@@ -11,7 +11,7 @@ from grpedge.data.config import Config
 from grpedge.data.dataset import split_named
 from grpedge.data.documents import LabelError, read_lines
 from grpedge.data.formats.annotation import Annotation
-from grpedge.data.pairing import PictureIndex
+from grpedge.data.pairing import PictureIndex, same_file
 from grpedge.data.survey import Survey, path_parts, split_in
 
 
@@ -110,10 +110,22 @@ def assign_splits(
         splits = {path: configured.get(path, named) for path, named in splits.items() if path not in gone}
     elif listed and len(set().union(*splits.values())) < 2:
         splits = {path: listed.get(path, named) for path, named in splits.items()}
+    _drop_sources(survey, splits)
     _report_overlap(survey, splits)
     for entry in entries:
         entry.split = next((name for name in ("val", "test", "train") if name in splits.get(entry.path, ())), None)
     return [entry for entry in entries if entry.path in splits]
+
+
+def _drop_sources(survey: Survey, splits: dict[Path, set[str]]) -> None:
+    """A script that copied pictures into train and val often leaves the whole set lying beside them."""
+    placed = {path.name: path for path, named in splits.items() if named}
+    loose = [path for path, named in splits.items() if not named and path.name in placed]
+    if copied := [path for path in loose if same_file(path, placed[path.name])]:
+        message = f"{len(copied)} pictures are in no split but have a copy in one, and are left out"
+        survey.report("left_out", "warning", None, f"{message}: {survey.examples(copied)}")
+    for path in copied:
+        del splits[path]
 
 
 def _report_overlap(survey: Survey, splits: dict[Path, set[str]]) -> None:

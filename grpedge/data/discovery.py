@@ -52,7 +52,8 @@ def read_documents(survey: Survey, given: bool) -> tuple[dict[str, Labels], list
 def read_yolo(index: PictureIndex, config: Config | None) -> tuple[Labels, list[Path]]:
     """The YOLO labels, and the other text files, which may list a split's pictures."""
     survey, labels = index.survey, Labels("yolo")
-    label_files, others = [], []
+    label_files: list[Path] = []
+    others: list[Path] = []
     for file in survey.with_suffix(".txt"):
         # `test.txt` may label test.jpg, or list the test pictures.
         named = bool(index.named(file.stem))

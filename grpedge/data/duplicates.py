@@ -12,6 +12,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from grpedge import __version__, cache
 from grpedge.data import likeness
 from grpedge.data.dataset import Sample
 from grpedge.data.fingerprints import fingerprint_of
@@ -20,10 +21,11 @@ from grpedge.errors import InputError
 from grpedge.pictures import read_picture
 
 _NEIGHBOURS = 8
-_LEAF = 2048  # this many pictures are compared all with all
-_TREES = 3
+_LEAF = 1024  # this many pictures are compared all with all
+_TREES = 4
 _PIXELS_AT_ONCE = 256 << 20
-_Item, _Result = TypeVar("_Item"), TypeVar("_Result")
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 Progress = Callable[[str, int, int], None]  # the step, how much of it is done, and its total
 
@@ -37,7 +39,32 @@ class Copies:
 
 
 def find_copies(samples: Sequence[Sample], bit_depth: int | None = 16, progress: Progress | None = None) -> Copies:
-    """Decode every picture, and group the equal ones, the look-alikes, and those that Roboflow made from one source."""
+    """Decode every picture, and group the equal ones, the look-alikes, and those that Roboflow made from one source.
+
+    The answer is kept for as long as no file changes, since every step from checking to calibrating asks for it.
+    """
+    files = __version__, [_stamp(sample.path) for sample in samples]
+    if kept := cache.recall("copies", (files, bit_depth)):
+        copies = Copies(Groups(len(samples)), {})
+        copies.groups.join_equal(np.frombuffer(kept, np.int64).tolist())
+        return copies
+    copies = _search(samples, bit_depth, progress)
+    leaders = np.array([copies.groups.leader(at) for at in range(len(samples))], np.int64)
+    for depth in () if copies.unreadable else {bit_depth, 16}:
+        cache.keep("copies", (files, depth), leaders.tobytes())
+    return copies
+
+
+def _stamp(path: Path) -> tuple[object, ...]:
+    """The change time moves with every write, even one that restores the modification time."""
+    try:
+        status = path.stat()
+    except OSError:
+        return (str(path),)
+    return str(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def _search(samples: Sequence[Sample], bit_depth: int | None, progress: Progress | None) -> Copies:
     largest = max((sample.width * sample.height for sample in samples), default=1)
     workers = max(1, min(8, os.cpu_count() or 1, _PIXELS_AT_ONCE // largest))
 
@@ -71,7 +98,7 @@ def find_copies(samples: Sequence[Sample], bit_depth: int | None = 16, progress:
     distinct = np.array([at for at, mark in enumerate(prints) if mark and copies.groups.leader(at) == at], np.int64)
     copies.groups.join_equal(_roboflow_source(sample.path) for sample in samples)
 
-    @lru_cache(maxsize=32)
+    @lru_cache(maxsize=8)
     def picture(index: int) -> np.ndarray:
         return likeness.grey(read_picture(samples[index].path, bit_depth).pixels)
 
@@ -83,8 +110,8 @@ def find_copies(samples: Sequence[Sample], bit_depth: int | None = 16, progress:
         queues = {int(at): distinct[row[row >= 0]].tolist() for at, row in zip(distinct, ranked, strict=True)}
         # A picture goes on to its next likeliest neighbour for as long as they turn out to be copies.
         while asked := _next_pairs(queues, copies.groups):
-            pairs = sorted({(*sorted(pair), stretch) for pair in asked.items()})
-            answers = zip(pairs, each("Comparing look-alikes", alike, pairs), strict=True)  # type: ignore[arg-type]
+            pairs = sorted({(min(pair), max(pair), stretch) for pair in asked.items()})
+            answers = zip(pairs, each("Comparing look-alikes", alike, pairs), strict=True)
             for first, second, _ in [pair for pair, same in answers if same]:
                 copies.groups.join(first, second)
             leader = copies.groups.leader
@@ -139,6 +166,6 @@ def _nearest(points: np.ndarray) -> np.ndarray:
             found[members, tree] = members[best]
             distances[members, tree] = np.take_along_axis(table, best, axis=1) + lengths[:, None]
     by_index = np.argsort(found.reshape(len(points), -1), axis=1)
-    found, distances = (np.take_along_axis(each.reshape(len(points), -1), by_index, 1) for each in (found, distances))
-    distances[:, 1:][found[:, 1:] == found[:, :-1]] = np.inf
-    return np.take_along_axis(found, np.argsort(distances, axis=1)[:, :count], axis=1)
+    indices, lengths = (np.take_along_axis(each.reshape(len(points), -1), by_index, 1) for each in (found, distances))
+    lengths = np.where(np.diff(indices, axis=1, prepend=-1) == 0, np.inf, lengths)  # found by several trees
+    return np.take_along_axis(indices, np.argsort(lengths, axis=1)[:, :count], axis=1)

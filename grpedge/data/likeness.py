@@ -35,26 +35,31 @@ def _square(picture: np.ndarray, side: int, stretch: bool) -> np.ndarray:
 
 
 @lru_cache(maxsize=16)
-def _disc(side: int, margin: int) -> np.ndarray:
+def _disc(side: int, margin: int, sigma: float = 0) -> np.ndarray:
     offsets = np.arange(side) - (side - 1) / 2
-    return np.asarray(np.hypot(offsets, offsets[:, None]) <= side / 2 - margin, np.float32)
+    disc = np.asarray(np.hypot(offsets, offsets[:, None]) <= side / 2 - margin, np.float32)
+    return cv2.GaussianBlur(disc, (0, 0), sigma) + 1e-9 if sigma else disc
+
+
+@lru_cache(maxsize=16)
+def _ring_points(side: int, rings: int, angles: int) -> tuple[np.ndarray, np.ndarray]:
+    points = np.arange(1, rings + 1)[:, None] / (rings + 1) * np.exp(2j * np.pi * np.arange(angles) / angles)
+    x, y = ((1 + part) * (side - 1) / 2 for part in (points.real, points.imag))
+    return x.astype(np.float32), y.astype(np.float32)
 
 
 def _rings(square: np.ndarray, rings: int, angles: int) -> np.ndarray:
     """Spectra as [ring, harmonic], weighted by each ring's length."""
-    centre = (len(square) - 1) / 2
-    polar = cv2.warpPolar(square, (rings + 1, angles), (centre, centre), centre, cv2.INTER_LINEAR)[:, 1:].T
-    return np.asarray(np.fft.rfft(polar - polar.mean()) * np.sqrt(np.arange(1, rings + 1, dtype=np.float32))[:, None])
+    polar = cv2.remap(square, *_ring_points(len(square), rings, angles), cv2.INTER_LINEAR)
+    weighted = (polar - polar.mean()) * np.sqrt(np.arange(1, rings + 1, dtype=np.float32))[:, None]
+    return cv2.dft(weighted, flags=cv2.DFT_ROWS | cv2.DFT_COMPLEX_OUTPUT).view(np.complex64)[:, : angles // 2, 0]
 
 
 def outline(picture: np.ndarray, stretch: bool) -> np.ndarray:
     """Ring spectra of unit length, with the slow changes that lighting causes damped."""
-    small, disc = _square(picture, _SMALL, stretch), _disc(_SMALL, 1)
     # Only the disc counts, since turning a picture changes its corners.
-    fine, coarse = (
-        cv2.GaussianBlur(small * disc, (0, 0), sigma) / (cv2.GaussianBlur(disc, (0, 0), sigma) + 1e-9)
-        for sigma in (0.8, 3)
-    )
+    small = _square(picture, _SMALL, stretch) * _disc(_SMALL, 1)
+    fine, coarse = (cv2.GaussianBlur(small, (0, 0), sigma) / _disc(_SMALL, 1, sigma) for sigma in (0.8, 3))
     spectra = _rings(fine - coarse, RINGS, 128)[:, :HARMONICS]
     return np.asarray(spectra / max(float(np.linalg.norm(spectra)), 1e-3), np.complex64)
 
@@ -77,11 +82,11 @@ def outline_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> np.nd
 
 
 def _detail(square: np.ndarray) -> np.ndarray:
-    return cv2.GaussianBlur(square, (0, 0), 0.8) - cv2.GaussianBlur(square, (0, 0), 2)
+    return cv2.GaussianBlur(square, (5, 5), 0.8) - cv2.GaussianBlur(square, (11, 11), 2)
 
 
 def detail_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> float:
-    """From 0 to 1, how well the fine detail agrees at the best turn and flip, where it agrees least."""
+    """Up to 1, how well the fine detail agrees at the best turn and flip, where it agrees least."""
     if (side := min(_DETAILED, *first.shape, *second.shape)) < _FEWEST_PIXELS:
         return 0.0
     one, other = (_detail(_square(picture, side, stretch)) for picture in (first, second))
@@ -90,24 +95,23 @@ def detail_match(first: np.ndarray, second: np.ndarray, stretch: bool) -> float:
     flipped, step = np.unravel_index(correlations.argmax(), correlations.shape)
     other = other[::-1] if flipped else other
     quarters = round(step * 4 / steps)
-    valid = np.ones_like(one)
     if abs(step - quarters * steps / 4) <= 1:
         if not stretch:
             return 0.0
-        other = np.rot90(other, -quarters)
+        other = np.ascontiguousarray(np.rot90(other, -quarters))
     else:
         centre = (side - 1) / 2
         turn = cv2.getRotationMatrix2D((centre, centre), -float(step) * 360 / steps, 1)
         other = cv2.warpAffine(np.ascontiguousarray(other), turn, (side, side), flags=cv2.INTER_CUBIC)
         # Turning loses or fills the corners.
-        valid = _disc(side, 5)
-    return _agreement(one * valid, other * valid)
+        one, other = one * _disc(side, 5), other * _disc(side, 5)
+    return _agreement(one, other)
 
 
 def _agreement(one: np.ndarray, other: np.ndarray) -> float:
     """Correlation block by block. Blocks with less detail than is usual are forgiven in proportion."""
-    energies = float((one * one).sum()), float((other * other).sum())
-    if min(energies) < 1e-3:
+    energies = cv2.norm(one, cv2.NORM_L2SQR), cv2.norm(other, cv2.NORM_L2SQR)
+    if min(energies) < 1e-3 or np.vdot(one, other) < MIN_DETAIL_MATCH * np.sqrt(energies[0] * energies[1]) * 0.8:
         return 0.0
     other = other * np.float32(np.sqrt(energies[0] / energies[1]))
     blocks = (max(2, len(one) // 16),) * 2

@@ -39,7 +39,7 @@ def load_dataset(
     resplit: bool = False,
     strict: bool = True,
 ) -> Dataset:
-    """Read a folder, or its data.yaml, COCO or CVAT file. Nothing is cached or written.
+    """Read a folder, or its data.yaml, COCO or CVAT file. Labels are read afresh every time.
 
     A set with nothing held out gets a seeded `val` split, and `resplit` draws one in place of the set's own splits.
     With `strict`, any error among the set's problems is raised.
@@ -95,8 +95,7 @@ def _read(source: Path) -> tuple[Survey, Labels, list[Labelled]]:
         pairings = [index.pair(labels) for labels in found.values() if labels.annotations]
         if not pairings or any(pairing.claims or pairing.ambiguous for pairing in pairings):
             break
-    # Formats that name their classes come first, unless a data.yaml says that this is a YOLO set.
-    main = max(pairings, key=lambda each: _merit(each, config), default=None)
+    main = max(pairings, key=lambda each: _merit(index, each, config), default=None)
     damaged.annotations += [
         Annotation(file, fault=f"it is in none of the formats: {_FORMATS}")
         for file in foreign
@@ -126,13 +125,12 @@ def _same_kind(file: Path, main: Pairing) -> bool:
     return file.suffix.lower() == main.labels.annotations[0].file.suffix.lower()
 
 
-def _merit(pairing: Pairing, config: Config | None) -> tuple[bool, int, int]:
+def _merit(index: PictureIndex, pairing: Pairing, config: Config | None) -> tuple[bool, int, int, bool]:
+    """YOLO if a data.yaml describes it, else the format that labels most pictures, else one that has splits."""
     readable = sum(not found[0].fault for found in pairing.claims.values())
-    return (
-        config is not None and pairing.labels.format == "yolo" and readable > 0,
-        readable,
-        len(pairing.claims) + len(pairing.ambiguous),
-    )
+    described = config is not None and pairing.labels.format == "yolo" and readable > 0
+    split = any(found[0].split or index.split_of(index.survey.folder_of[at]) for at, found in pairing.claims.items())
+    return described, readable, len(pairing.claims) + len(pairing.ambiguous), split
 
 
 def _beside_labels(listed: dict[Path, set[str]], claims: dict[Path, list[Annotation]]) -> set[Path]:
@@ -222,7 +220,7 @@ def _class_ids(survey: Survey, labels: Labels, entries: list[Labelled]) -> tuple
         usual = spelling[class_key(name)]
         class_ids[name] = class_ids[usual]
         survey.report("class_spelling", "warning", None, f"{used[name]} boxes labelled {name!r} count as {usual!r}")
-    if not used:
+    if entries and not used:
         survey.report("no_boxes", "warning", None, "no picture has a box")
     return tuple(names), class_ids
 

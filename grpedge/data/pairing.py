@@ -75,7 +75,7 @@ class PictureIndex:
             best = self._best(annotation, found) if len(found) > 1 else found
             if not best:
                 pairing.orphans.append(annotation)
-            elif all(filecmp.cmp(best[0], other, shallow=False) for other in best[1:]):
+            elif all(same_file(best[0], other) for other in best[1:]):
                 pairs += [(annotation, picture) for picture in (best if labels.one_file_a_picture else best[:1])]
             else:
                 pairing.ambiguous.append((annotation, best))
@@ -155,6 +155,10 @@ class PictureIndex:
 def _shared_tail(first: list[str], second: tuple[str, ...]) -> int:
     alike = [folded(one) == folded(other) for one, other in zip(reversed(first), reversed(second), strict=False)]
     return [*alike, False].index(False)
+
+
+def same_file(first: Path, second: Path) -> bool:
+    return first.is_file() and second.is_file() and filecmp.cmp(first, second, shallow=False)
 
 
 def same_shapes(first: Annotation, second: Annotation) -> bool:

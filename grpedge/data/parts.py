@@ -16,6 +16,7 @@ from grpedge.data.survey import folded, path_parts
 from grpedge.errors import InputError, UsageError
 
 _LAST_NUMBER = r"(\d+)\D*$"
+_WAY_OUT = " (if each picture is a part of its own, pass --part-pattern '/.*')"
 
 
 @dataclass(frozen=True)
@@ -65,7 +66,7 @@ class PartRule:
         pattern = self.pattern or _LAST_NUMBER
         text = path.stem if self.pattern is None else path.as_posix() if "/" in pattern else path.name
         if (match := re.search(pattern, text)) is None:
-            raise InputError(f"{path}: the part pattern {pattern} does not match its name")
+            raise InputError(f"{path}: the part pattern {pattern} does not match its name{_WAY_OUT}")
         return match.groups("") or (match[0],)
 
     @staticmethod
@@ -124,5 +125,5 @@ def _look_up(table: Mapping[str, set[str]], path: Path) -> str:
     )
     found = next((table[tail] for tail in tails if tail in table), set())
     if len(found) != 1:
-        raise LabelError(f"it gives {'several parts' if found else 'no part'} for {path}")
+        raise LabelError(f"it gives {'several parts' if found else 'no part'} for {path}{_WAY_OUT}")
     return next(iter(found))

@@ -159,10 +159,10 @@ def _scores(counts: np.ndarray, table: np.ndarray) -> Scores:
         int(right[0] + wrong[0]),
         precision,
         recall,
-        _estimate(_ratio(2 * right, labelled + right + wrong)),
+        _unless_flat(_ratio(2 * right, labelled + right + wrong)),
         Estimate(*(None if value is None else 1 - value for value in (recall.value, recall.high, recall.low))),
-        _estimate(_ratio(np.nansum(table[:, :, 0], axis=1), present)),
-        _estimate(_ratio(np.nansum(table.mean(axis=2), axis=1), present)),
+        _unless_flat(_ratio(np.nansum(table[:, :, 0], axis=1), present)),
+        _unless_flat(_ratio(np.nansum(table.mean(axis=2), axis=1), present)),
     )
 
 
@@ -175,6 +175,12 @@ def _estimate(values: np.ndarray) -> Estimate:
         return Estimate(None)
     resampled = values[1:][~np.isnan(values[1:])]
     return Estimate(float(values[0]), *(np.percentile(resampled, (2.5, 97.5)).tolist() if len(resampled) else ()))
+
+
+def _unless_flat(values: np.ndarray) -> Estimate:
+    """Resamples that all agree, as at a perfect score, show a lack of evidence and not certainty."""
+    estimate = _estimate(values)
+    return estimate if estimate.low != estimate.high else Estimate(estimate.value)
 
 
 def _widened(estimate: Estimate, low: float | None, high: float | None) -> Estimate:

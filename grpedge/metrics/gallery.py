@@ -1,9 +1,8 @@
-"""The worst misses and false alarms, each as a close-up, on one sheet."""
+"""The worst misses and false alarms, each as a close-up."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from pathlib import Path
 
 import cv2
 import numpy as np
@@ -11,11 +10,10 @@ import numpy as np
 from grpedge.geometry import box_areas
 from grpedge.metrics.evaluation import part_indices
 from grpedge.metrics.matching import Matches
-from grpedge.pictures import read_picture, write_picture
+from grpedge.pictures import read_picture
 
-_COLUMNS, _CASES, _SIDE, _LINE = 4, 12, 320, 18
-_LABELLED, _DETECTED = (90, 220, 60), (0, 150, 255)
-_FONT = cv2.FONT_HERSHEY_SIMPLEX
+_CASES, _SIDE = 12, 320
+LABELLED_RGB, DETECTED_RGB = (40, 200, 80), (255, 140, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +34,7 @@ def worst_misses(matches: Matches) -> list[Case]:
     for truth in _one_a_picture(order[~matches.found[order]], matches.truth_pictures):
         score = matches.truth_scores[truth]
         caption = matches.class_names[matches.truth_class_ids[truth]]
-        caption += f": scored only {score:.3f}" if score > -np.inf else ": no box fits it"
+        caption += f": scored only {score:.3f}" if score > -np.inf else ": not found"
         cases.append(
             Case(matches.truth_pictures[truth], boxes[truth], caption + ("" if alarmed[truth] else ", escaped"), True)
         )
@@ -68,30 +66,8 @@ def _alarm_text(matches: Matches, at: int) -> str:
     return f"{(*matches.class_names, 'another class')[matches.class_ids[row]]} {matches.scores[row]:.2f}"
 
 
-def write_sheet(matches: Matches, cases: list[Case], title: str, path: Path, bit_depth: int | None = None) -> None:
-    rows, height, top = -(-len(cases) // _COLUMNS), _SIDE + 2 * _LINE + 12, 2 * _LINE
-    sheet = np.full((top + rows * height, _COLUMNS * (_SIDE + 6) + 6, 3), 32, np.uint8)
-    left = 8
-    for text, colour in (
-        (title if cases else f"{title}: none", (255,) * 3),
-        ("labelled", _LABELLED),
-        ("detected", _DETECTED),
-    ):
-        cv2.putText(sheet, text, (left, 24), _FONT, 0.6, colour, 1, cv2.LINE_AA)
-        left += cv2.getTextSize(text, _FONT, 0.6, 1)[0][0] + 30
-    for index, case in enumerate(cases):
-        y, x = top + index // _COLUMNS * height, 6 + index % _COLUMNS * (_SIDE + 6)
-        sheet[y : y + _SIDE, x : x + _SIDE] = _close_up(matches, case, bit_depth)
-        for line, text in enumerate((case.caption, matches.samples[case.picture].path.name), 1):
-            text = text if len(text) <= 44 else f"{text[:28]}...{text[-13:]}"
-            text = text.encode(errors="replace").decode()  # OpenCV crashes on a file name that is not UTF-8
-            cv2.putText(
-                sheet, text, (x, y + _SIDE + line * _LINE - 2), _FONT, 0.45, (295 - 60 * line,) * 3, 1, cv2.LINE_AA
-            )
-    write_picture(path, sheet)
-
-
-def _close_up(matches: Matches, case: Case, bit_depth: int | None) -> np.ndarray:
+def close_up(matches: Matches, case: Case, bit_depth: int | None) -> np.ndarray:
+    """An RGB square around the case, with every label and alarm in it."""
     sample = matches.samples[case.picture]
     pixels = read_picture(sample.path, bit_depth).to_8_bits()
     size = np.array(pixels.shape[1::-1])
@@ -101,11 +77,11 @@ def _close_up(matches: Matches, case: Case, bit_depth: int | None) -> np.ndarray
     crop = pixels[corner[1] : corner[1] + window[1], corner[0] : corner[0] + window[0]]
     width, height = np.maximum(1, (window * zoom).astype(int)).tolist()
     crop = cv2.resize(crop, (width, height), interpolation=cv2.INTER_AREA if zoom < 1 else cv2.INTER_CUBIC)
-    tile = np.zeros((_SIDE, _SIDE, 3), np.uint8)
-    tile[:height, :width] = crop.reshape(height, width, -1)
+    tile = np.full((_SIDE, _SIDE, 3), 255, np.uint8)
+    tile[:height, :width] = crop.reshape(height, width, -1)[:, :, ::-1]
     detected = matches.alarm_boxes_xyxy[matches.pictures[matches.alarms] == case.picture]
-    marks = [(box, _LABELLED, 1) for box in sample.boxes_xyxy] + [(box, _DETECTED, 1) for box in detected]
-    for box, colour, thickness in [*marks, (case.box_xyxy, _LABELLED if case.missed else _DETECTED, 2)]:
+    marks = [(box, LABELLED_RGB, 1) for box in sample.boxes_xyxy] + [(box, DETECTED_RGB, 1) for box in detected]
+    for box, colour, thickness in [*marks, (case.box_xyxy, LABELLED_RGB if case.missed else DETECTED_RGB, 2)]:
         x1, y1, x2, y2 = np.clip((box - np.tile(corner, 2)) * zoom, -9, _SIDE + 9).round().astype(int).tolist()
         cv2.rectangle(tile[:height, :width], (x1, y1), (x2 - 1, y2 - 1), colour, thickness)
     return tile

@@ -11,13 +11,20 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from grpedge.files import staged
 from grpedge.metrics.confusion import confusion
 from grpedge.metrics.evaluation import Evaluation, curve
+from grpedge.metrics.gallery import DETECTED_RGB, LABELLED_RGB, Case, close_up
+from grpedge.metrics.matching import Matches
 
 _MOST_CLASSES = 20  # in one chart: the commonest
+_COLUMNS = 4
+# Matplotlib's own font has no Chinese, Japanese or Korean. These are used for them, where installed.
+_WIDE_FONTS = ("Noto Sans CJK JP", "Noto Sans CJK SC", "WenQuanYi Micro Hei", "Microsoft YaHei", "Arial Unicode MS")
 _STYLE: dict[Any, Any] = {
     "text.parse_math": False,
     "axes.spines.top": False,
@@ -30,7 +37,8 @@ _STYLE: dict[Any, Any] = {
 
 @contextmanager
 def _figure(path: Path, width: float, height: float) -> Iterator[Figure]:
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    fonts = ["DejaVu Sans", *sorted(set(_WIDE_FONTS).intersection(fontManager.get_font_names()))]
+    with matplotlib.rc_context({**_STYLE, "font.family": fonts}), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         figure = Figure((width, height), dpi=110, layout="constrained")
         yield figure
@@ -45,7 +53,7 @@ def _charted(evaluation: Evaluation) -> list[int]:
 
 
 def _label(evaluation: Evaluation, class_id: int) -> str:
-    """The name, with the class's number if the chart's font has no letters for it."""
+    """The name, with the class's number if the fonts may have no letters for it."""
     name = evaluation.matches.class_names[class_id][:32]
     return name if max(map(ord, name)) < 0x530 else f"{class_id}: {name}"
 
@@ -73,7 +81,8 @@ def plot_precision_recall(evaluation: Evaluation, path: Path) -> None:
     matches = evaluation.matches
     with _figure(path, 12, 4.6) as figure:
         left, right = figure.subplots(1, 2)
-        lines, labels = [], []
+        lines: list[Line2D] = []
+        labels = []
         for class_id in _charted(evaluation):
             scores = evaluation.classes[matches.class_names[class_id]]
             if scores.map50.value is not None:
@@ -104,7 +113,7 @@ def plot_confusion(evaluation: Evaluation, path: Path) -> None:
     cells = table[np.ix_([at for at, _ in rows], [at for at, _ in columns])]
     shares = cells / np.maximum(cells.sum(axis=1, keepdims=True), 1)
     # Right answers are blue and wrong ones red.
-    right = np.eye(*cells.shape, dtype=bool) & (np.arange(len(rows)) < len(shown))[:, None]
+    right = np.eye(len(rows), len(columns), dtype=np.bool_) & (np.arange(len(rows)) < len(shown))[:, None]
     right[-1, -1] = True
     with _figure(path, 3.4 + 0.6 * len(columns), 2.2 + 0.5 * len(rows)) as figure:
         axes = figure.add_subplot(xlabel="detected", ylabel="labelled")
@@ -117,3 +126,19 @@ def plot_confusion(evaluation: Evaluation, path: Path) -> None:
         for row, column in zip(*np.nonzero(cells), strict=True):
             text = f"{cells[row, column]}" + ("\nparts" if (row, column) == (len(rows) - 1, len(columns) - 1) else "")
             axes.text(column, row, text, ha="center", va="center", color="white" if shares[row, column] > 0.7 else "k")
+
+
+def plot_cases(matches: Matches, cases: Sequence[Case], title: str, path: Path, bit_depth: int | None = None) -> None:
+    """A sheet of close-ups. The thick box is the case itself."""
+    rows = max(1, -(-len(cases) // _COLUMNS))
+    with _figure(path, 3 * _COLUMNS, 0.5 + 3.35 * rows) as figure:
+        figure.suptitle(title if cases else f"{title}: none", x=0.01, ha="left")
+        keys = [Line2D([], [], color=tuple(np.divide(colour, 255))) for colour in (LABELLED_RGB, DETECTED_RGB)]
+        figure.legend(keys, ("labelled", "detected"), loc="upper right", ncols=2, borderaxespad=0)
+        for index, case in enumerate(cases, 1):
+            name = matches.samples[case.picture].path.name.encode(errors="replace").decode()
+            lines = [text if len(text) <= 42 else f"{text[:26]}...{text[-13:]}" for text in (case.caption, name)]
+            axes = figure.add_subplot(rows, _COLUMNS, index)
+            axes.imshow(close_up(matches, case, bit_depth))
+            axes.set_title("\n".join(lines), fontsize=9, loc="left")
+            axes.axis("off")

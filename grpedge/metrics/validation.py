@@ -20,7 +20,7 @@ from grpedge.graph.card import Card
 from grpedge.metrics.coco_json import CocoIds, Predictions
 from grpedge.metrics.confusion import confusion
 from grpedge.metrics.evaluation import Evaluation
-from grpedge.metrics.gallery import worst_false_alarms, worst_misses, write_sheet
+from grpedge.metrics.gallery import worst_false_alarms, worst_misses
 from grpedge.metrics.matching import MAX_PER_CLASS
 
 LOWEST_CONF = 0.001
@@ -108,7 +108,7 @@ def save_report(
     evaluation: Evaluation, ids: CocoIds, card: Card | None, folder: Path, bit_depth: int | None = None
 ) -> None:
     """Write the labels, the charts and the sheets of REPORT_FILES."""
-    from grpedge.metrics.plots import plot_confusion, plot_losses, plot_precision_recall
+    from grpedge.metrics.plots import plot_cases, plot_confusion, plot_losses, plot_precision_recall
 
     matches = evaluation.matches
     write_whole(folder / "labels.json", json.dumps(ids.ground_truth()))
@@ -116,5 +116,5 @@ def save_report(
     plot_confusion(evaluation, folder / "confusion.png")
     if card and (history := card.training.get("history")):
         plot_losses(history, folder / "losses.png")
-    write_sheet(matches, worst_misses(matches), "Worst misses", folder / "misses.png", bit_depth)
-    write_sheet(matches, worst_false_alarms(matches), "Worst false alarms", folder / "false_alarms.png", bit_depth)
+    plot_cases(matches, worst_misses(matches), "Worst misses", folder / "misses.png", bit_depth)
+    plot_cases(matches, worst_false_alarms(matches), "Worst false alarms", folder / "false_alarms.png", bit_depth)

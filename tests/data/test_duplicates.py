@@ -1,3 +1,6 @@
+import os
+import time
+
 import cv2
 import numpy as np
 import pytest
@@ -98,3 +101,16 @@ def test_a_seeded_split_keeps_copies_and_parts_together(tmp_path):
     for seed, same in ((0, True), (1, False)):
         again = load_dataset(moved, parts=rule, split_seed=seed).split("val")
         assert (sorted(sample.path.name for sample in again) == held_out) is same
+
+
+def test_the_answer_is_kept_until_a_picture_changes(tmp_path, monkeypatch):
+    assert groups_of(tmp_path, [texture(0), texture(1), texture(0)], ".bmp") == [[0, 2]]
+    samples = [Sample(tmp_path / f"{at}.bmp", 96, 64, np.empty((0, 4)), np.empty(0, int)) for at in range(3)]
+    with monkeypatch.context() as patch:
+        patch.delattr(duplicates, "read_picture")
+        assert duplicates.find_copies(samples).groups.all() == [[0, 2], [1]]
+    before = samples[2].path.stat()
+    time.sleep(0.02)  # a tick of the file system's clock
+    cv2.imwrite(str(samples[2].path), texture(1))
+    os.utime(samples[2].path, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert duplicates.find_copies(samples).groups.all() == [[0], [1, 2]]

@@ -1,4 +1,5 @@
 import os
+import shutil
 from collections import Counter
 
 import numpy as np
@@ -221,3 +222,9 @@ def test_one_real_set_in_seven_formats(shared, sets):
     for other in rows[1:]:
         assert [row[:2] for row in other] == [row[:2] for row in rows[0]]
         np.testing.assert_allclose([row[2:] for row in other], [row[2:] for row in rows[0]], atol=0.0015)
+
+
+def test_the_unsplit_originals_beside_their_splits_are_not_counted_twice(sets, tmp_path):
+    sets.write(tmp_path, two_splits("{}/images", "{}/labels") | {"classes.txt": "dent\nscratch"})
+    shutil.copytree(tmp_path / "val", tmp_path / "all")
+    assert summary(load_dataset(tmp_path)) == TWO_SPLITS

@@ -54,7 +54,7 @@ def test_the_confusion_matrix_has_good_parts(matches):
 def test_escapes_and_rejected_good_parts_are_shown_first(matches):
     assert [case.caption for case in worst_misses(matches)] == [
         "scratch: scored only 0.100, escaped",
-        "dent: no box fits it",
+        "dent: not found",
     ]
     assert [case.caption for case in worst_false_alarms(matches)] == [
         "another class 0.40 on a good part",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,6 +16,7 @@ from grpedge.data.documents import LabelError, brief
 MAX_BOXES_PER_PICTURE = 100_000
 MAX_CLASSES = 10_000
 MAX_COORDINATE = 1e9
+_UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 
 Box = tuple[float, float, float, float]
 
@@ -65,8 +67,8 @@ class Labels:
 
 
 def class_name(value: Any) -> str:
-    name = " ".join(str(value).split()) if isinstance(value, str | int) else ""
-    if not name or len(name) > 200 or not name.isprintable():
+    name = " ".join(str(value).split()).strip("\u200b\ufeff") if isinstance(value, str | int) else ""
+    if not name or len(name) > 200 or _UNPRINTABLE.search(name):
         raise LabelError(f"{brief(value)} is not a class name")
     if "\ufffd" in name:
         raise LabelError(f"the class name {name!r} is not in UTF-8: save the file as UTF-8")
