@@ -38,7 +38,7 @@ def _library() -> ctypes.CDLL:
         ]
         subprocess.run(command, check=True, capture_output=True)
         library = ctypes.CDLL(str(built))
-    shape = [c_bool, c_int, c_int64, c_int64]
+    shape: list[Any] = [c_bool, c_int, c_int64, c_int64]
     library.norm_silu_forward.argtypes = [*shape, *[c_void_p] * 7, c_float, c_float]
     library.norm_silu_backward.argtypes = [*shape, c_void_p, c_void_p, c_int64, *[c_void_p] * 4]
     return library
