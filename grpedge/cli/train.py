@@ -101,6 +101,8 @@ def command(
         dataset = dataset or stored
     if dataset is None:
         raise UsageError("name the DATASET to train on, or a run to continue with --resume FOLDER")
+    if out is not None and (out.suffix.lower() == ".grp" or out.is_file()):
+        raise UsageError(f"--out {out}: name a folder for the run; the model will be model.grp inside it")
     machine = Machine.choose(device, precision)
     with machine.joined():
         if out is not None and not overwrite:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
+import cv2
 import torch
 from torch import Tensor
 
@@ -31,7 +31,6 @@ from grpedge.training.run_folder import Checkpoint, Epoch, RunFolder
 from grpedge.training.validation import validate
 
 CACHE_BYTES = 512 << 20  # for prepared pictures, over all of one process's loaders
-_MOST_LOADERS = 8
 _TRAINED_PER_VALIDATED = 20
 _BEST = "best/"
 
@@ -101,7 +100,7 @@ class _Run:
         self._learner, self._card, self._recipe, self._machine = learner, card, recipe, machine
         self._bit_depth, self._folder, self._watcher = bit_depth, folder, watcher
         train, self._held_out = _pieces(dataset, "train", card), _pieces(dataset, None, card)
-        self._loaders = min((os.cpu_count() or 1) - 1, _MOST_LOADERS) if machine.on_gpu else 0
+        self._loaders = machine.loaders
         reader = PieceReader(card, bit_depth, CACHE_BYTES // max(self._loaders, 1))
         self._batches = Batches(train, reader, card.size, recipe, seed, machine.rank, machine.world)
         shown = self._batches.per_epoch * recipe.batch
@@ -142,7 +141,12 @@ class _Run:
         steps = range(len(self._history) * self._batches.per_epoch, len(self._batches))
         pinned = self._machine.on_gpu
         yield from torch.utils.data.DataLoader(
-            self._batches, None, sampler=steps, num_workers=self._loaders, pin_memory=pinned
+            self._batches,
+            None,
+            sampler=steps,
+            num_workers=self._loaders,
+            pin_memory=pinned,
+            worker_init_fn=_start_loader,
         )
 
     def _run_epoch(self, batches: Iterator[Batch]) -> None:
@@ -219,6 +223,11 @@ class _Run:
             "history": history,
         }
         return fold(self._learner.average.network, replace(self._card, training=facts))
+
+
+def _start_loader(index: int) -> None:
+    """The loaders already fill the cores, and OpenCV's own threads do not survive a fork."""
+    cv2.setNumThreads(0)
 
 
 def _pieces(dataset: Dataset, split: str | None, card: Card) -> list[Piece]:

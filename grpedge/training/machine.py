@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar
 
 import torch
@@ -14,6 +15,8 @@ from torch import Tensor, distributed
 from grpedge.errors import GrpEdgeError, UnavailableError, UsageError
 
 T = TypeVar("T")
+_LONGEST_WAIT = timedelta(hours=2)  # the others wait while the first process validates
+_MOST_LOADERS = 8
 _DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
 
@@ -44,6 +47,12 @@ class Machine:
         """Only the first process validates, reports and writes files."""
         return self.rank == 0
 
+    @property
+    def loaders(self) -> int:
+        """The processes that prepare batches for this one. On a CPU the cores are better spent on the network."""
+        cores = (os.cpu_count() or 1) // int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        return min(max(cores - 1, 1), _MOST_LOADERS) if self.on_gpu else 0
+
     def __str__(self) -> str:
         place = (
             torch.cuda.get_device_name(self.device) if self.on_gpu else f"the CPU ({torch.get_num_threads()} threads)"
@@ -62,7 +71,7 @@ class Machine:
         if self.world == 1 or distributed.is_initialized():
             yield
             return
-        distributed.init_process_group("nccl" if self.on_gpu else "gloo")
+        distributed.init_process_group("nccl" if self.on_gpu else "gloo", timeout=_LONGEST_WAIT)
         try:
             yield
         finally:

@@ -1,7 +1,7 @@
 """Faster training on a CPU: BatchNorm and SiLU as one C++ kernel, and a one-channel stem for grey pictures.
 
-In eager torch these two take as long as all the convolutions, and torch.compile does not shorten them. The kernel is
-built for this very processor when training starts, which takes about two seconds and leaves nothing on the disk.
+In eager torch the first two take most of the time outside convolutions, and torch.compile does not shorten them.
+The kernel is built for this very processor when training starts, in about two seconds, and nothing stays on the disk.
 """
 
 import ctypes
@@ -73,12 +73,13 @@ class _NormSilu(torch.autograd.Function):
 
 class _FusedUnit(ConvUnit):
     def forward(self, x: Tensor) -> Tensor:
-        if not self.norm.training:
-            return super().forward(x)
-        grey_stem = x.stride(1) == 0 and self.conv.kernel_size == (6, 6)
-        return _NormSilu.apply(
-            self._grey_stem(x) if grey_stem else self.conv(x), self.norm.weight, self.norm.bias, self.norm
+        y = self._grey_stem(x) if x.stride(1) == 0 and self.conv.kernel_size == (6, 6) else self.conv(x)
+        suits_kernel = (
+            y.is_cpu and y.dtype in (torch.float32, torch.bfloat16) and self.norm.weight.dtype == torch.float32
         )
+        if self.norm.training and suits_kernel:
+            return _NormSilu.apply(y, self.norm.weight, self.norm.bias, self.norm)
+        return functional.silu(self.norm(y))
 
     def _grey_stem(self, x: Tensor) -> Tensor:
         """The 6x6 of stride 2 on three equal channels is a 3x3 on the 2x2 space-to-depth of one."""
@@ -92,7 +93,7 @@ def fuse_for_cpu(network: nn.Module) -> str:
     try:
         _library()
     except (OSError, subprocess.CalledProcessError):
-        return "plain BatchNorm and SiLU (with g++ installed, a fused kernel trains about 1.5 times as fast)"
+        return "plain BatchNorm and SiLU (with g++ installed, a fused kernel trains faster)"
     for module in network.modules():
         if type(module) is ConvUnit:
             module.__class__ = _FusedUnit

@@ -11,10 +11,12 @@ from grpedge.graph.architecture import Architecture
 from grpedge.graph.model import load_model
 from grpedge.metrics import MeanAP, mean_ap
 from grpedge.training import fit as fitting
+from grpedge.training.batches import Batches
 from grpedge.training.fit import Watcher, fit
 from grpedge.training.job import Job, prepare
-from grpedge.training.learner import DivergedError
+from grpedge.training.learner import DivergedError, Learner
 from grpedge.training.machine import Machine
+from grpedge.training.pieces import PieceReader, pieces_of
 from grpedge.training.recipe import PRESETS, Recipe
 from grpedge.training.run_folder import RunFolder
 from grpedge.training.start import fresh_network
@@ -75,6 +77,29 @@ def test_a_nan_stops_the_run_and_the_last_good_checkpoint_stays(spots, card, tmp
     assert all(value.isfinite().all() for value in folder.read_checkpoint().tensors.values())
     assert load_model(folder.model).card.training["epoch"] == 2
     assert len(fit(fresh_network(TINY, card, 0), card, spots, SHORT, folder=folder).history) == 3
+
+
+def test_in_float16_an_overflow_drops_the_step_and_lowers_the_scale(spots, card):
+    network, machine = fresh_network(TINY, card, 0), Machine(torch.device("cpu"), torch.float16)
+    learner = Learner(network, card, SHORT, machine)
+    batch = Batches(pieces_of(spots.samples, card), PieceReader(card), card.size, replace(SHORT, batch=2), 0)[0]
+    tensors, scaler = learner.state()
+    learner.restore(tensors, scaler | {"scale": 2.0**30})
+    before = network.stem.conv.weight.clone()
+    learner.step(batch, 0, 0.01)
+    assert torch.equal(network.stem.conv.weight, before) and learner.state()[1]["scale"] == 2.0**29
+    learner.restore(tensors, scaler | {"scale": 1.0})
+    learner.step(batch, 1, 0.01)
+    assert not torch.equal(network.stem.conv.weight, before)
+
+
+def test_loader_processes_change_nothing(spots, card, monkeypatch):
+    def loss():
+        return fit(fresh_network(TINY, card, 0), card, spots, replace(SHORT, epochs=1)).best.box_loss
+
+    alone = loss()
+    monkeypatch.setattr(Machine, "loaders", 1)
+    assert loss() == alone
 
 
 def test_it_stops_early_and_keeps_the_best_epoch(spots, card, monkeypatch):

@@ -68,7 +68,7 @@ def test_a_damaged_picture_stops_it_before_the_first_step(cli, pictures, tmp_pat
     assert not (tmp_path / "runs").exists()
 
 
-@pytest.mark.parametrize("arguments", [(), (".", "--device", "99"), (".", "--precision", "int8")])
+@pytest.mark.parametrize("arguments", [(), (".", "--device", "99"), (".", "--precision", "int8"), (".", "-o", "a.grp")])
 def test_wrong_usage(cli, arguments):
     assert cli("train", *arguments).exit_code == 2
 
