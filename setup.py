@@ -1,6 +1,10 @@
-"""Builds the optional C++ parts. Without a compiler, or off Linux and Windows, the package is whole but for them."""
+"""Lists the base dependencies, and builds the optional C++ parts.
+
+Without a compiler, or off Linux and Windows, the package is whole but for those parts.
+"""
 
 import os
+import subprocess
 import sys
 import sysconfig
 from pathlib import Path
@@ -12,6 +16,37 @@ from setuptools.command.build_py import build_py
 
 PLUGIN = "libgrpedge_plugin"
 CSRC = Path("csrc")
+DEPENDENCIES = [
+    "jinja2>=3.1",
+    "matplotlib>=3.7",
+    "numpy>=1.24",
+    "onnx>=1.16",
+    "openvino>=2025.4",
+    "pillow>=10.3",
+    "pycocotools>=2.0.8",
+    "pyyaml>=6",
+    "rich>=13",
+    "safetensors>=0.4",
+    "tomlkit>=0.12",
+    "typer>=0.19",
+]
+OWN_OPENCV = """
+import cv2, importlib.metadata, numpy
+assert tuple(map(int, cv2.__version__.split(".")[:2])) >= (4, 6)
+assert not any(importlib.metadata.distributions(name="opencv-python-headless"))
+print(numpy.__version__)
+"""
+
+
+def opencv():
+    """Every OpenCV wheel installs as `cv2`, so ours would overwrite a desktop build and hide JetPack's.
+
+    `-E` looks past pip's build isolation, at the environment that is being installed into.
+    """
+    probe = subprocess.run([sys.executable, "-E", "-c", OWN_OPENCV], capture_output=True, text=True)
+    if probe.returncode:
+        return ["opencv-python-headless>=4.8"]
+    return ["numpy<2"] if probe.stdout.startswith("1.") else []  # a build for NumPy 1 does not load under 2
 
 
 def folder_with(header, variable, usual):
@@ -61,4 +96,8 @@ class BuildPackage(build_py):
             self.copy_tree(str(CSRC / "kernels"), str(Path(self.build_lib, "grpedge", "csrc", "kernels")))
 
 
-setup(ext_modules=list(extensions()), cmdclass={"build_ext": BuildExtensions, "build_py": BuildPackage})
+setup(
+    install_requires=[*DEPENDENCIES, *opencv()],
+    ext_modules=list(extensions()),
+    cmdclass={"build_ext": BuildExtensions, "build_py": BuildPackage},
+)
