@@ -1,4 +1,4 @@
-"""Runs the ONNX file that TensorRT builds from on OpenVINO, so that it can be checked and used where there is no GPU."""
+"""Runs the ONNX file that TensorRT builds from on OpenVINO, to check it and use it where there is no GPU."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.cpu_runtime import core
+from grpedge.backends.cpu_runtime import core, openvino_config, processor
 from grpedge.backends.tensorrt import TensorRtBackend
 from grpedge.backends.tensorrt_bindings import INPUTS, OUTPUTS, VARIANT_KEY
 from grpedge.errors import UsageError
@@ -18,12 +18,13 @@ class _OpenVinoRunner:
         network.reshape(
             {name: [1, *(side.get_length() for side in network.input(name).partial_shape[1:])] for name in INPUTS}
         )
-        config = {"INFERENCE_PRECISION_HINT": "f32", "INFERENCE_NUM_THREADS": threads or 0}
+        # OpenVINO 2026.5 gets this Q/DQ graph wrong when it turns it into integer arithmetic, so it stays simulated.
+        config = openvino_config("fp32", threads) | {"LP_TRANSFORMS_MODE": "NO"}
         self._request = core().compile_model(network, "CPU", config).create_infer_request()
         self.inputs = {name: self._request.get_tensor(name).data for name in INPUTS}
         for array in self.inputs.values():
             array.fill(0)
-        self.hardware = core().get_property("CPU", "FULL_DEVICE_NAME").strip()
+        self.hardware = processor()
 
     def run(self, batch: int) -> Mapping[str, np.ndarray]:
         self._request.infer()

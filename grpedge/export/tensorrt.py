@@ -12,7 +12,6 @@ from typing import Any
 
 import onnx
 
-from grpedge.agreement import Agreement
 from grpedge.backends.base import Backend
 from grpedge.backends.cuda_build import PLUGIN_FILE, build_part, build_program, choose_target, plugin_library
 from grpedge.backends.devices import OLDEST_CAPABILITY
@@ -78,7 +77,7 @@ def export_tensorrt(
     overwrite: bool = False,
     say: Say = lambda _: None,
 ) -> TensorRtExport:
-    """Write an engine to `path`. Where it cannot be built, write its ONNX beside it, with the command that builds it."""
+    """Write an engine to `path`. Where none can be built, write its ONNX beside it, and give the trtexec command."""
     precision = settings.precision_for(model)
     try:
         workshop = _Workshop(model, settings)
@@ -87,13 +86,13 @@ def export_tensorrt(
         written = _write_onnx(model, path.with_suffix(".onnx"), path, settings, frames, say)
         return TensorRtExport(written.path, (f"No engine was built: {error}.", *written.summary), runs_here=False)
 
-    reference, summary = Reference(model, settings, frames), []
-    built: dict[str, tuple[bytes, Backend, Agreement]] = {}
+    reference, summary = Reference(model, settings, frames, int8=precision == "int8"), []
+    built: dict[str, tuple[bytes, Backend, str]] = {}
     for variant in [settings.plugin] if settings.plugin else ["none"] if precision == "int8" else VARIANTS:
         say(f"Building the {precision} engine with --plugin {variant}")
         try:
             plan, backend = workshop.build(variant)
-            built[variant] = plan, backend, _checked(reference, backend)
+            built[variant] = plan, backend, reference.check(backend)
         except GrpEdgeError as error:
             if settings.plugin:
                 raise
@@ -105,9 +104,9 @@ def export_tensorrt(
         f"--plugin {variant}: {ms:.3f} ms for {settings.batch}" for variant, ms in zip(built, times, strict=True)
     ]
     _, fastest = min(zip(times, built, strict=True))
-    plan, backend, agreement = built[fastest]
+    plan, backend, verdict = built[fastest]
     write_whole(path, plan)
-    summary += [f"Kept --plugin {fastest}, {precision}, for {backend.hardware} only.", _describe(agreement, precision)]
+    summary.append(f"Kept --plugin {fastest}, {precision}, for {backend.hardware} only: {verdict}.")
     if fastest != "none":
         summary.append(f"Programs that open this engine must first load {plugin_library()}.")
     return TensorRtExport(path, tuple(summary), runs_here=True)
@@ -178,30 +177,17 @@ def _write_onnx(
     if variant == "none":
         from grpedge.backends.tensorrt_on_cpu import EngineOnCpu
 
-        agreement = _checked(Reference(model, settings, frames), EngineOnCpu(onnx_file, "the ONNX network"))
-        verdict = f"Run on the CPU: {_describe(agreement, precision)}"
+        reference, network = Reference(model, settings, frames), EngineOnCpu(onnx_file, "the ONNX network")
+        if precision == "int8":
+            verdict = f"Run on the CPU, {reference.share(network):.0%} of its best candidates are the float32 model's."
+        else:
+            verdict = f"Run on the CPU, {reference.check(network)}."
     else:
         library = f"./{PLUGIN_FILE}"
         verdict = f"It was not run, since only TensorRT can. Build {PLUGIN_FILE} on the station (docs/tensorrt.md)."
     write_whole(path, onnx_file)
     command = trtexec_line(path, engine_path, settings, library)
     return TensorRtExport(path, (verdict, "On the station, build the engine with:", command), variant == "none")
-
-
-def _checked(reference: Reference, backend: Backend) -> Agreement:
-    agreement = reference.check(backend)
-    if not agreement:
-        raise GrpEdgeError(f"it differs from the float32 model, so it is not handed over: {agreement.differences[0]}")
-    return agreement
-
-
-def _describe(agreement: Agreement, precision: str) -> str:
-    if precision == "int8" or not agreement.matched:
-        return "Its best candidates agree with the float32 model's."
-    return (
-        f"Its best candidates and {agreement.matched} detections agree with the float32 model's, within "
-        f"{agreement.box_error_px:.2f} px and {agreement.score_error:.4f} in score."
-    )
 
 
 def _milliseconds(backends: Sequence[Backend], frame: Frame, shapes: Shapes) -> list[float]:

@@ -13,8 +13,8 @@ from grpedge.kernels.training.batch_norm import load_tile, own_tile, store_stati
 
 @triton.jit
 def _patches(
-    source, previous, first, k, pixels, height, width,
-    PITCH: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, KERNEL: tl.constexpr, BLOCK_M: tl.constexpr,
+    source, previous, first, k, pixels, height, width, pitch,
+    PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, KERNEL: tl.constexpr, BLOCK_M: tl.constexpr,
 ):  # fmt: skip
     """Values `k` of the patches of BLOCK_M pixels."""
     row = tl.arange(0, BLOCK_M)
@@ -28,7 +28,7 @@ def _patches(
         inside &= (y >= 0) & (y < height) & (x >= 0) & (x < width)
         step, channel = row[:, None] + (down * width + right)[None, :], (k % INPUTS)[None, :]
     base = tl.cast(first, tl.int64)
-    tile = tl.load(source + base * PITCH + (step * PITCH + channel), inside, other=0.0)
+    tile = tl.load(source + base * pitch + (step * pitch + channel), inside, other=0.0)
     if previous is not None:
         tile += tl.load(previous + base * PREVIOUS_PITCH + (step * PREVIOUS_PITCH + channel), inside, other=0.0)
     return tile
@@ -125,16 +125,18 @@ def weight_gradient(
     tile = tl.program_id(0)
     k = tile % ACROSS * BLOCK_K + tl.arange(0, BLOCK_K)
     n = tile // (ACROSS * len(sources)) * BLOCK_N + tl.arange(0, BLOCK_N)
-    own_part, begin = tile // ACROSS % len(sources), tl.program_id(1) * span
+    part, begin = tile // ACROSS % len(sources), tl.program_id(1) * span
+    source, pitch = sources[0], tl.full([], PITCHES[0], tl.int32)
+    for other in tl.static_range(1, len(sources)):
+        source, pitch = tl.where(part == other, sources[other], source), tl.where(part == other, PITCHES[other], pitch)
+    total, row = tl.full([BLOCK_N, BLOCK_K], 0, tl.float32), tl.arange(0, BLOCK_M)[None, :]
+    for first in range(begin, tl.minimum(begin + span, pixels), BLOCK_M):
+        patches = _patches(
+            source, previous, first, k, pixels, height, width, pitch, PREVIOUS_PITCH, INPUTS, KERNEL, BLOCK_M
+        )
+        # Addressed as its transpose: after `tl.trans`, a narrow tile would not be loaded asynchronously.
+        addresses = dz + tl.cast(first, tl.int64) * DZ_PITCH + (n[:, None] + row * DZ_PITCH)
+        total = _dot(tl.load(addresses, (n < OUTPUTS)[:, None] & (first + row < pixels), other=0.0), patches, total)
     result = partials + tl.cast(tl.program_id(1), tl.int64) * (OUTPUTS * len(sources) * DEPTH)
-    for part in tl.static_range(len(sources)):
-        if part == own_part:
-            total = tl.full([BLOCK_N, BLOCK_K], 0, tl.float32)
-            for first in range(begin, tl.minimum(begin + span, pixels), BLOCK_M):
-                patches = _patches(
-                    sources[part], previous, first, k, pixels, height, width,
-                    PITCHES[part], PREVIOUS_PITCH, INPUTS, KERNEL, BLOCK_M,
-                )  # fmt: skip
-                total = _dot(tl.trans(load_tile(dz, first, n, pixels, DZ_PITCH, OUTPUTS, BLOCK_M)), patches, total)
-            offsets = n[:, None] * (len(sources) * DEPTH) + (part * DEPTH + k)[None, :]
-            tl.store(result + offsets, total, (n < OUTPUTS)[:, None] & (k < DEPTH)[None, :])
+    offsets = n[:, None] * (len(sources) * DEPTH) + (part * DEPTH + k)[None, :]
+    tl.store(result + offsets, total, (n < OUTPUTS)[:, None] & (k < DEPTH)[None, :])

@@ -75,7 +75,7 @@ def weight_gradient_tiling(inputs: int, outputs: int, kernel: int, element_bytes
     block_k = _block_for(depth, _SMALLEST_DOT, largest if inputs % 8 == 0 else 64)
     block_m = 32 if max(block_n, block_k) > 32 else 128 // (element_bytes // 2)
     constants = _gemm_constants(inputs, outputs, kernel, block_m, block_n, block_k)
-    constants["num_warps"] = 8 if block_n * block_k > 64 * 64 else 4
+    constants["num_warps"] = 8 if block_n * block_k * element_bytes > 64 * 64 * 2 else 4
     return GradientTiling(block_m, blocks(outputs, block_n) * blocks(depth, block_k), constants)
 
 

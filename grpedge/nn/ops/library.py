@@ -46,7 +46,7 @@ def kernel_op(fake: Callable[..., Any]) -> Callable[[_Function], _Function]:
 
 @contextmanager
 def interpreting() -> Iterator[None]:
-    """Run the kernels on CPU tensors too, in Triton's interpreter. It is slow, and serves to prove them without a GPU."""
+    """Run the kernels on CPU tensors too, in Triton's interpreter. It is slow, and proves them without a GPU."""
     global _interpreting
     before, _interpreting = _interpreting, True
     try:

@@ -1,4 +1,4 @@
-"""Drop-in modules on the fused ops. Each is its plain namesake with another `forward`, so their state dicts are equal."""
+"""Drop-in modules on the fused ops. Each is its plain namesake with another `forward`, and the same state dict."""
 
 from collections.abc import Sequence
 
