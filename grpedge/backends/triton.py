@@ -12,7 +12,7 @@ import numpy as np
 
 from grpedge.backends.base import Backend, Options
 from grpedge.backends.devices import find_gpus
-from grpedge.backends.triton_check import check_on_device
+from grpedge.backends.triton_check import DisagreementError, check_on_device
 from grpedge.compiler.build import compile_plan
 from grpedge.compiler.cubins import Progress
 from grpedge.compiler.driver import Device
@@ -91,7 +91,7 @@ class TritonBackend(Backend):
         """Time the candidates for frames like these on the GPU. Later runs, in any process, use the fastest."""
         if self._device:
             shape = self._shape(frames, canvas)
-            tune(self._planner(shape), self._device, progress or _announce, tiles)
+            tune(self._planner(shape, self._fuse), self._device, progress or _announce, tiles)
             if stale := self._executors.pop(shape, None):
                 stale.close()
 
@@ -118,17 +118,26 @@ class TritonBackend(Backend):
             batch = max(1, min(batch, _MOST_PIXELS // (canvas.height * canvas.width)))
         return _Shape(canvas, batch, all(frame.grey for frame in frames))
 
-    def _planner(self, shape: _Shape) -> Planner:
+    def _planner(self, shape: _Shape, fuse: str) -> Planner:
         graph, card = self._model.graph, self.card
-        return Planner(graph, shape.canvas, self.target, card=card, batch=shape.batch, grey=shape.grey, fuse=self._fuse)
+        return Planner(graph, shape.canvas, self.target, card=card, batch=shape.batch, grey=shape.grey, fuse=fuse)
 
     def _load(self, shape: _Shape) -> Executor:
-        planner = self._planner(shape)
+        planner = self._planner(shape, self._fuse)
         if self._device is None:
             return HostExecutor(planner.plan().program)
         recall_times(planner, self._device)
+        try:
+            return self._checked(planner, self._device)
+        except DisagreementError as error:
+            if self._fuse != "auto":
+                raise
+            _log.warning("%s. Trying one launch for each layer, which is slower.", error.finding)
+            return self._checked(self._planner(shape, "none"), self._device)
+
+    def _checked(self, planner: Planner, device: Device) -> Executor:
         compiled = compile_plan(planner, _announce)
-        executor = GpuExecutor(compiled, self._device.index)
+        executor = GpuExecutor(compiled, device.index)
         check_on_device(executor, compiled, self._model)
         return executor
 

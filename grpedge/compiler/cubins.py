@@ -100,7 +100,7 @@ def _job(kernel: Kernel, arch: int) -> _Job:
 def _compile_all(jobs: Sequence[_Job], progress: Progress | None) -> list[Cubin]:
     with interpreter.LOCK:
         keys = [job.key for job in jobs]
-        cubins = {index: _unpack(kept) for index, key in enumerate(keys) if (kept := cache.recall("kernels", key))}
+        cubins = {index: _unpack(kept) for index, key in enumerate(keys) if (kept := cache.recall("triton", key))}
         missing = [index for index in range(len(jobs)) if index not in cubins]
         if missing:
             # Triton's passes and ptxas run without the GIL, so threads do help.
@@ -109,7 +109,7 @@ def _compile_all(jobs: Sequence[_Job], progress: Progress | None) -> list[Cubin]
                 try:
                     for done, cubin in enumerate(pool.map(_compile, (jobs[index] for index in missing))):
                         cubins[missing[done]] = cubin
-                        cache.keep("kernels", keys[missing[done]], _pack(cubin))
+                        cache.keep("triton", keys[missing[done]], _pack(cubin))
                         if progress:
                             progress(done + 1, len(missing))
                 finally:
@@ -154,11 +154,11 @@ def read_cubin(binary: bytes, entry: str, threads: int, shared_bytes: int) -> Cu
     parameters = sorted(tuple(int(number, 16) for number in found) for found in _PARAMETER.findall(text))
     instructions = _INSTRUCTION.findall(text)
     opcodes = Counter(opcode for opcode, _ in instructions)
-    widths = [
-        max((_LOAD_BYTES[part] for part in modifiers.split(".") if part in _LOAD_BYTES), default=4)
+    loads = Counter(
+        f"{opcode}.{max((_LOAD_BYTES[part] for part in modifiers.split('.') if part in _LOAD_BYTES), default=4)}"
         for opcode, modifiers in instructions
         if opcode in ("LDG", "LDGSTS")
-    ]
+    )
     return Cubin(
         binary,
         entry,
@@ -168,8 +168,7 @@ def read_cubin(binary: bytes, entry: str, threads: int, shared_bytes: int) -> Cu
         dependent_launch="ACQBULK" in opcodes,  # griddepcontrol.wait
         registers=int(registers),
         spill_bytes=int(stack),
-        load_bytes=max(widths, default=0),
-        async_copies="LDGSTS" in opcodes,
+        loads=dict(loads.most_common()),
         instructions=dict(opcodes.most_common()),
     )
 

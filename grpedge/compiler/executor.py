@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from grpedge.compiler.program import Program
+from grpedge.compiler.program import Launch, Program
 from grpedge.detections import Candidates
 from grpedge.frames import Frame
 
@@ -34,8 +34,11 @@ class Executor(ABC):
         """Run a whole network. `logits`, float32 [frames, anchors, 5 + classes], receives the raw heads."""
 
     @abstractmethod
+    def time(self, launches: Sequence[Launch], batch: int) -> float:
+        """The seconds of these launches, on the frames of the last `examine`, which must still exist."""
+
     def time_launches(self, batch: int) -> list[float]:
-        """Each launch's seconds, on the frames of the last `examine`, which must still exist."""
+        return [self.time([launch], batch) for launch in self.program.launches]
 
     def close(self) -> None:  # noqa: B027 (host memory needs no closing)
         """Free the regions now."""

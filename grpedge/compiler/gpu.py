@@ -91,9 +91,6 @@ class GpuExecutor(Executor):
                     self.write(SETTINGS, self._settings)
             return [self._collect(index) for index in range(batch)]
 
-    def time_launches(self, batch: int) -> list[float]:
-        return [self.time([launch], batch) for launch in self.program.launches]
-
     def time(self, launches: Sequence[Launch], batch: int) -> float:
         """The median seconds of these launches, repeated back to back in a graph."""
         repeated = [*launches] * max(1, _REPEATS // len(launches))

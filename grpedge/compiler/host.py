@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib import import_module
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from grpedge.compiler.executor import Executor
 from grpedge.compiler.frames import frame_record, read_candidates
-from grpedge.compiler.program import CANDIDATES, COUNTS, FRAMES, SETTINGS, WEIGHTS, Kernel, Program
+from grpedge.compiler.program import CANDIDATES, COUNTS, FRAMES, SETTINGS, WEIGHTS, Kernel, Launch, Program
 from grpedge.detections import Candidates
 from grpedge.frames import Frame
 from grpedge.kernels import records
@@ -67,10 +68,7 @@ class HostExecutor(Executor):
         rows = self._regions[CANDIDATES].view(records.CANDIDATE).reshape(-1, self.program.anchors)
         return list(map(read_candidates, self._regions[COUNTS].view(records.COUNT)[: len(frames)], rows))
 
-    def time_launches(self, batch: int) -> list[float]:
-        seconds = []
-        for launch in self.program.launches:
-            start = time.perf_counter()
-            run_kernel(launch.kernel, launch.grid.at(batch), launch.arguments(self.addresses, batch))
-            seconds.append(time.perf_counter() - start)
-        return seconds
+    def time(self, launches: Sequence[Launch], batch: int) -> float:
+        start = time.perf_counter()
+        run_program(replace(self.program, launches=tuple(launches)), self.addresses, batch)
+        return time.perf_counter() - start

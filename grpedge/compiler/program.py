@@ -148,9 +148,17 @@ class Cubin:
     dependent_launch: bool
     registers: int
     spill_bytes: int
-    load_bytes: int  # the widest load from global memory
-    async_copies: bool
+    loads: Mapping[str, int]  # from global memory, by opcode and bytes, such as LDGSTS.16 (cp.async) and LDG.4
     instructions: Mapping[str, int]  # how often each opcode stands in the code
+
+    @property
+    def load_bytes(self) -> int:
+        """The widest load."""
+        return max((int(kind.partition(".")[2]) for kind in self.loads), default=0)
+
+    @property
+    def async_copies(self) -> bool:
+        return "LDGSTS" in self.instructions
 
     @property
     def tensor_cores(self) -> bool:

@@ -28,7 +28,7 @@ def report(compiled: CompiledProgram, graph: Graph) -> dict[str, Any]:
                 "spill_bytes": cubin.spill_bytes,
                 "shared_bytes": cubin.shared_bytes,
                 "load_bytes": cubin.load_bytes,
-                "async_copies": cubin.async_copies,
+                "loads": dict(cubin.loads),
                 "tensor_cores": cubin.tensor_cores,
                 "dependent_launch": cubin.dependent_launch,
                 "instructions": dict(cubin.instructions),

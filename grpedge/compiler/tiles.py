@@ -17,6 +17,7 @@ _GEMM_SHAPES = (  # block_m, block_n, warps
 _PAIR_SHAPES = ((32, 2), (64, 4), (128, 4), (128, 8), (256, 8))  # block_m, warps: a warp needs 16 rows of its own
 _CHAIN_SIDE = 16  # the least that a dot can shift; a larger tile spills
 _MOST_SUMS = 128  # float32 accumulators that a thread can hold beside its addresses
+_INTERPRETER_OVERHEAD = 150_000  # what a program costs it apart from its values, counted in values
 _INTERPRETER_VALUES = 1 << 19  # in one tensor; Triton allows twice as many
 
 
@@ -150,7 +151,7 @@ def _pipelines(depth: int) -> Iterator[tuple[int, int]]:
 def _conv_tiles(op: ConvOp, target: Target, batch: int, split_k: bool) -> Iterator[GemmTile]:
     pixels, depth = batch * op.output.height * op.output.width, max(depths(op.operands))
     for block_m, widest, warps in _GEMM_SHAPES:
-        block_n = min(widest, power_of_two(op.output.channels, 8))
+        block_n = min(widest, power_of_two(op.output.channels, LEAST_K))
         blocks = ceil_div(pixels, block_m) * ceil_div(op.output.channels, block_n)
         for splits in (1, 2, 3, 4, 6, 8) if split_k else (1,):
             idle = blocks * splits <= min(2 * target.multiprocessors, TICKETS)
@@ -184,11 +185,18 @@ def _largest(op: ConvOp | PairOp | ChainOp, batch: int) -> GemmTile | ChainTile:
         geometry = ChainGeometry.of(op)
         channels = min(RES2_SPLITS * geometry.block, 128)
         tiles = [ChainTile(height, width, channels, 4, 1) for height in (16, 32, 64) for width in (16, 32, 64)]
-        return min(tiles, key=lambda tile: geometry.tiles(tile) * (tile.height * tile.width * geometry.block + 20_000))
-    conv = op.outer if isinstance(op, PairOp) else op
-    block_n = min(power_of_two(conv.output.channels, 8), 512)
-    pixels = batch * conv.output.height * conv.output.width
-    widest = max(block_n, 512 if pixels < 4096 else 256, inner_block(op) if isinstance(op, PairOp) else 0)
-    sizes = [size for size in (1 << bits for bits in range(4, 12)) if size * widest <= _INTERPRETER_VALUES]
-    block_m = min(sizes, key=lambda size: ceil_div(pixels, size) * (size + 100))
-    return GemmTile(block_m, block_n, widest, 4, 1)
+        return min(
+            tiles,
+            key=lambda tile: (
+                geometry.tiles(tile) * (tile.height * tile.width * geometry.block * 10 + 3 * _INTERPRETER_OVERHEAD)
+            ),
+        )
+    convs = [op.inner, op.outer] if isinstance(op, PairOp) else [op]
+    output = convs[-1].output
+    block_n, block_k = min(power_of_two(output.channels, LEAST_K), 512), 1024
+    blocks = [view_block_k(depth, block_k) for conv in convs for depth in depths(conv.operands)]
+    widest = max(block_n, *blocks, inner_block(op) if isinstance(op, PairOp) else 0)
+    sizes = [size for size in (1 << bits for bits in range(4, 15)) if size * widest <= _INTERPRETER_VALUES]
+    overhead = _INTERPRETER_OVERHEAD // widest
+    block_m = min(sizes, key=lambda size: ceil_div(batch * output.height * output.width, size) * (size + overhead))
+    return GemmTile(block_m, block_n, block_k, 4, 1)

@@ -72,14 +72,12 @@ def _accumulate_view(sums, source, weights, rows, split, INDEX: tl.constexpr, GE
         VIEW.steps * GEMM.splits * BLOCK_K == KERNEL * KERNEL * VIEW.channels
     )
 
-    x = (rows % GEMM.width * VIEW.stride - PADDING)[:, None]
-    y = (rows // GEMM.width % GEMM.height * VIEW.stride - PADDING)[:, None]
-    line = (rows // GEMM.width * VIEW.stride - PADDING)[:, None]  # y, counted across the batch
-    # Bit i says that kernel row i lies in the picture, and bit 8 + i says so of column i.
-    inside = tl.zeros((GEMM.block_m, 1), tl.int32)
-    for i in tl.static_range(KERNEL):
-        inside |= tl.where((y + i >= 0) & (y + i < HEIGHT), 1 << i, 0)
-        inside |= tl.where((x + i >= 0) & (x + i < WIDTH), 256 << i, 0)
+    if KERNEL > 1 or VIEW.stride > 1 or VIEW.upsample > 0:
+        x = (rows % GEMM.width * VIEW.stride - PADDING)[:, None]
+        line = (rows // GEMM.width * VIEW.stride - PADDING)[:, None]  # y, counted across the batch
+    if KERNEL > 1:
+        # Bit i says that kernel row i lies in the picture, and bit 8 + i says so of column i.
+        inside = _taps_inside((line + PADDING) % HEIGHT - PADDING, HEIGHT, KERNEL) | _taps_inside(x, WIDTH, KERNEL) << 8
     if VIEW.stride == 1:
         corner = source + (rows[:, None] - PADDING * (WIDTH + 1)) * VIEW.pitch
     else:
@@ -90,20 +88,20 @@ def _accumulate_view(sums, source, weights, rows, split, INDEX: tl.constexpr, GE
     for index in range(VIEW.steps):
         step = split * VIEW.steps + index
         if KERNEL == 1:
-            channel = step * BLOCK_K + lanes
-            tap = 0
-        elif WHOLE_BLOCKS:
-            channel = step % (VIEW.channels // BLOCK_K) * BLOCK_K + lanes
-            tap = step // (VIEW.channels // BLOCK_K)
+            channel, dy, dx = step * BLOCK_K + lanes, 0, 0
         else:
-            channel = (step * BLOCK_K + lanes) % VIEW.channels
-            tap = (step * BLOCK_K + lanes) // VIEW.channels
-        dy, dx = tap // KERNEL, tap % KERNEL
-        if VIEW.upsample == 0:
-            pointers = corner + ((dy * WIDTH + dx) * VIEW.pitch + channel)
-        else:
+            if WHOLE_BLOCKS:
+                tap, channel = step * BLOCK_K // VIEW.channels, step % (VIEW.channels // BLOCK_K) * BLOCK_K + lanes
+            else:
+                tap, channel = (step * BLOCK_K + lanes) // VIEW.channels, (step * BLOCK_K + lanes) % VIEW.channels
+            dy, dx = tap // KERNEL, tap % KERNEL
+        if VIEW.upsample > 0:
             pixel = ((line + dy) >> VIEW.upsample) * (WIDTH >> VIEW.upsample) + ((x + dx) >> VIEW.upsample)
             pointers = source + pixel * VIEW.pitch + channel
+        elif KERNEL > 1:
+            pointers = corner + ((dy * WIDTH + dx) * VIEW.pitch + channel)
+        else:
+            pointers = corner + channel
         if KERNEL > 1:
             # Past the end of K, dy names a row whose bit is never set.
             needed = (1 << tl.minimum(dy, KERNEL)) | (256 << dx)
@@ -114,6 +112,12 @@ def _accumulate_view(sums, source, weights, rows, split, INDEX: tl.constexpr, GE
             values = tl.load(pointers, mask=channel < VIEW.channels, other=0.0)
         sums = tl.dot(values, tl.load(first_weights + step * (BLOCK_K * GEMM.block_n)), sums)
     return sums
+
+
+@triton.jit
+def _taps_inside(first, SIZE: tl.constexpr, KERNEL: tl.constexpr):
+    """The bits i for which 0 <= first + i < SIZE."""
+    return (1 << tl.minimum(SIZE - first, KERNEL)) - (1 << tl.maximum(-first, 0))
 
 
 @triton.jit

@@ -77,6 +77,17 @@ def _call(kernel: JITFunction, *args: Any, **kwargs: Any) -> Any:
     return _rewritten(kernel.fn)(*args, **kwargs)
 
 
+def _dot(first: Any, second: Any, sums: Any, *_: Any) -> Any:
+    """In float32 throughout, where NumPy has BLAS."""
+    product = first.data.astype(np.float32, copy=False) @ second.data.astype(np.float32, copy=False)
+    return interpreter.TensorHandle((product + sums.data).astype(sums.data.dtype, copy=False), sums.dtype.scalar)
+
+
+def _splat(block: Any, value: Any) -> Any:
+    """A view, where Triton fills an array."""
+    return interpreter.TensorHandle(np.broadcast_to(value.data.reshape(-1)[0], block.shape), value.dtype.scalar)
+
+
 @contextmanager
 def _interpreting() -> Iterator[None]:
     builder = interpreter.interpreter_builder
@@ -88,6 +99,8 @@ def _interpreting() -> Iterator[None]:
         scopes[-1].set_attr(tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item()))
         # The overflow checks triple the integer work, and their result is dropped unless Triton is debugging.
         scopes[-1].set_attr(builder, "options", replace(builder.options, sanitize_overflow=False))
+        scopes[-1].set_attr(builder, "create_dot", _dot)
+        scopes[-1].set_attr(builder, "create_splat", _splat)
         yield
     finally:
         for scope in reversed(scopes):

@@ -49,5 +49,10 @@ def decode_launch(builder: Builder, op: DecodeOp, target: Target, level_sums: in
         Argument(Pointer(CANDIDATES, 0), "fp32"),
     ]
     return launch(
-        op, "decode", Grid(tiles), arguments, {"HEADS": heads, "LEVEL_SUMS": level_sums}, stages=3 if chunks else 5
+        op,
+        "decode",
+        Grid(tiles),
+        arguments,
+        {"HEADS": heads, "LEVEL_SUMS": level_sums},
+        *((8, 3) if chunks else (4, 5)),
     )

@@ -1,0 +1,57 @@
+"""Our times before and after tuning, each launch's, and then PyTorch's beside ours."""
+
+from collections.abc import Iterator
+from itertools import cycle, islice
+
+from acceptance.results import Result, Setup
+from grpedge.backends.triton import TritonBackend
+from grpedge.bench.checks import Reference
+from grpedge.bench.peers import cpu_peers, gpu_peers
+from grpedge.bench.timing import interleave
+from grpedge.detections import Thresholds
+from grpedge.errors import GrpEdgeError
+from grpedge.graph.model import load_model
+
+_BATCH = 32
+
+
+def run(setup: Setup) -> Iterator[Result]:
+    """A time is recorded, not judged. Without a GPU these are the interpreter's, and mean nothing."""
+    model, canvas, frames = load_model(setup.model_path), setup.canvas, setup.frames
+    backend, thresholds = TritonBackend(model), Thresholds()
+
+    def on_device(name: str, batch: int) -> Result:
+        pictures = list(islice(cycle(frames), batch))
+        executor = backend.executor(pictures, canvas)
+        executor.examine(pictures, thresholds.conf)
+        seconds = executor.time(executor.program.launches, batch)
+        figures = {"ms": 1e3 * seconds, "pictures_per_s": batch / seconds, "launches": len(executor.program.launches)}
+        return Result(f"frame on the device to candidates on the device, {name}", True, figures=figures)
+
+    yield on_device("untuned unless it was tuned before", 1)
+    if setup.on_gpu:
+        backend.tune(frames[:1], canvas)
+        yield on_device("tuned", 1)
+        yield on_device(f"batch {_BATCH}", _BATCH)
+    launches = backend.time_launches(frames[:1], canvas)
+    yield Result(
+        "each launch, in microseconds", True, figures={f"{x.kernel.name} {x.label}": 1e6 * s for x, s in launches}
+    )
+
+    reference = Reference(model, frames[:2], canvas, thresholds)
+    reference.check(backend)
+    for peer in gpu_peers(model, canvas) if setup.on_gpu else cpu_peers(model, canvas)[:1]:
+        name = f"frame on the host to boxes on the host, beside {peer.name}"
+        try:
+            rival = peer.open()
+            reference.check(rival)
+        except GrpEdgeError as error:
+            yield Result(name, None, str(error))
+            continue
+        calls = {
+            key: lambda each=each: each.detect(frames[:1], canvas, thresholds)
+            for key, each in (("ours", backend), ("peer", rival))
+        }
+        times = interleave(calls, 1.0 if setup.on_gpu else 0, rounds=4 if setup.on_gpu else 1)
+        ours, theirs = times["ours"].p50_ms, times["peer"].p50_ms
+        yield Result(name, True, figures={"ours_ms": ours, "peer_ms": theirs, "times_faster": theirs / ours})
