@@ -53,7 +53,7 @@ def command(
             "name a picture, folder, video or camera; or, to report on a record, pass --jsonl and --report"
         )
     _protect(sources or [], recipe, jsonl, report, keep, overwrite)
-    settings, errors, record = Recipe.load(recipe), 0, jsonl
+    settings, failed, record = Recipe.load(recipe), False, jsonl
     with ExitStack() as scratch:
         spare = Path(scratch.enter_context(tempfile.TemporaryDirectory(prefix="grpedge-"))) if report else Path()
         if sources:
@@ -63,7 +63,7 @@ def command(
             if not settings.calibration:
                 say("This recipe has no escape bound: `grpedge calibrate` gives it one.")
             with ExitStack() as stack:
-                stack.enter_context(_on_stop_signal(feed.stop))
+                stopped = stack.enter_context(_on_stop_signal(feed.stop))
                 if record := jsonl or (report and spare / "record.jsonl"):
                     inspector.record = stack.enter_context(Record(record))
                 # The gallery reads files where they lie, but has no other way to a frame of a video or a camera.
@@ -71,13 +71,18 @@ def command(
                     names = inspector.detector.class_names
                     inspector.keeper = stack.enter_context(Keeper(folder, names, keep_mb, wait=not feed.live))
                 _run(inspector, feed, total, to_stdout=jsonl is None)
-            errors = _sum_up(inspector, feed)
+            failed = _sum_up(inspector, feed) > 0
+            if stopped.is_set() and not (feed.live or watch):
+                failed = True
+                say("error: stopped before the end, so the remaining parts have no verdict")
+            if keep:
+                say(f"The labels in {keep} are the model's own. Correct them, and `grpedge train` can learn from them.")
         if report and record:
             from grpedge.inspection.report import write_report
 
             write_report(record, report, settings.name or recipe.stem, settings.frames.bit_depth)
             say(f"Report: {report}")
-    if errors:
+    if failed:
         raise Exit(1)
 
 
@@ -97,21 +102,24 @@ def _protect(
 
 
 @contextmanager
-def _on_stop_signal(stop: Callable[[], None]) -> Iterator[None]:
+def _on_stop_signal(stop: Callable[[], None]) -> Iterator[threading.Event]:
     """The first Ctrl-C or SIGTERM asks for a clean end. A second one has its usual effect."""
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
+
+    stopped = threading.Event()
 
     def restore() -> None:
         for number, handler in before.items():
             signal.signal(number, handler)
 
     def handle(*_: object) -> None:
+        stopped.set()
         stop()
         restore()
 
     before = {number: signal.signal(number, handle) for number in numbers}
     try:
-        yield
+        yield stopped
     finally:
         restore()
 

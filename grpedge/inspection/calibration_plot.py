@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from grpedge.files import staged
 from grpedge.inspection.bound import LOWEST_SCORE, caught, rejected, upper_bound
@@ -39,8 +39,13 @@ def plot_calibration(calibration: Calibration, path: Path) -> None:
     scores.axvline(chosen, color="black", linewidth=1, label=f"chosen: {chosen:g}")
     shared = choice.weights.min() == 1
     scores.set(
-        xscale="log", xlim=(LOWEST_SCORE, 1), xlabel="review score" + ("" if shared else " (the highest class's)")
+        xscale="log",
+        xlim=(max(LOWEST_SCORE, chosen / 10), 1),
+        xlabel="review score" + ("" if shared else " (the highest class's)"),
     )
+    scores.xaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    scores.xaxis.set_major_formatter("{x:g}")
+    scores.xaxis.set_minor_formatter(NullFormatter())
     for axes in trade:
         false_rejects = [rejected(good, level * choice.weights).mean() for level in levels]
         scores.plot(levels, false_rejects, color=_ORANGE, label="good parts rejected")

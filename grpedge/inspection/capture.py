@@ -16,6 +16,8 @@ from grpedge.inspection.feed import IDLE, TICK_S, Feed
 from grpedge.inspection.results import Code, Reason, Shot
 
 VIDEO_SUFFIXES = frozenset((".avi", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm"))
+_USB_DEPTH = 8
+_STREAM_DEPTH = 48  # FFmpeg reads up to 40 frames to learn a stream's rate, and then hands them over all at once
 _RETRY_S = (0.25, 4.0)  # the first pause before reconnecting, and the longest
 _EXACT_CODECS = ("MJPG", "FFV1", "HFYU", "MPNG", "Y800", "I420")  # these decode equal pictures to equal pixels
 
@@ -50,9 +52,10 @@ def video(path: str | os.PathLike[str]) -> Iterator[Shot]:
         yield last
 
 
-def camera(address: int | str, *, timeout_s: float = 5.0, depth: int = 8) -> Feed:
-    """A live Feed from a USB camera (its number or device) or an RTSP or HTTP stream."""
-    return Feed(camera_frames(address, timeout_s), live=True, depth=depth)
+def camera(*addresses: int | str, timeout_s: float = 5.0, depth: int | None = None) -> Feed:
+    """A live Feed from USB cameras (by number or device) and RTSP or HTTP streams."""
+    depth = depth or sum(_STREAM_DEPTH if "://" in str(address) else _USB_DEPTH for address in addresses)
+    return Feed(*(camera_frames(address, timeout_s) for address in addresses), live=True, depth=depth)
 
 
 def camera_frames(address: int | str, timeout_s: float = 5.0) -> Iterator[Any]:
@@ -62,12 +65,19 @@ def camera_frames(address: int | str, timeout_s: float = 5.0) -> Iterator[Any]:
     name = re.sub(r"\?.*", "", re.sub(r"://.*@", "://", address)) if "://" in address else f"camera {address}"
     count, pause = 0, _RETRY_S[0]
     while True:
+        began = time.monotonic()
         capture = _connect(address, round(timeout_s * 1000))
+        backlog_s = time.monotonic() - began if "://" in address else 0
         try:
+            yield IDLE
             lossy = "://" in address and _lossy(capture)
             while (pixels := capture.read()[1]) is not None:
                 count, pause = count + 1, _RETRY_S[0]
-                yield Shot(pixels, captured=time.monotonic(), source=f"{name}#{count}", camera=name, lossy=lossy)
+                # A frame that was read while connecting is older than its arrival.
+                if backlog_s and not 0 <= (offset_s := capture.get(cv2.CAP_PROP_POS_MSEC) / 1000) < backlog_s:
+                    backlog_s = 0
+                captured = began + offset_s if backlog_s else time.monotonic()
+                yield Shot(pixels, captured=captured, source=f"{name}#{count}", camera=name, lossy=lossy)
         finally:
             capture.release()
         fault = Reason(Code.CAMERA_LOST, f"{name} gives no frames: connecting again")

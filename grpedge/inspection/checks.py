@@ -24,7 +24,7 @@ _LEAST_BRIGHT = 0.2  # of the frame: a glint on a dark part is no overexposure
 _SAMPLE_PIXELS = 400 * 400
 _NOISE_VARIANCE = 9.0  # what a sensor adds at most; grain beyond it is the part's own texture
 _ROUNDING_VARIANCE = 0.07  # what rounding a reduction to whole levels adds
-_CODEC_LEVELS = 2  # how far a video codec moves an 8 x 8 block of a still picture
+_CODEC_LEVELS = 4  # how far a video codec moves an 8 x 8 block of a still picture
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections import deque
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from grpedge.detections import Detections, Thresholds
 from grpedge.detector import Detector
-from grpedge.errors import GrpEdgeError, InputError, UsageError
+from grpedge.errors import GrpEdgeError, UsageError
 from grpedge.frames import Frame
 from grpedge.inspection.checks import Look, fault_in, measure, repeats
 from grpedge.inspection.recipe import Point, Recipe, Region
@@ -54,6 +55,7 @@ class Examiner:
         lowest = float(self._reviews.min()) * _JUST_UNDER
         self._whole, self._tiled = (Thresholds(conf, recipe.model.iou) for conf in (lowest, lowest * WEAKEST_PIECE))
         self._areas: dict[int, tuple[Area, Region | None]] = {}
+        self._shown: deque[tuple[int, int, int]] = deque(maxlen=16)
         self._latest: dict[object, Look] = {}
 
     def examine(self, shot: Shot, number: int) -> View:
@@ -104,10 +106,19 @@ class Examiner:
             fault = Reason(
                 Code.INCOMPLETE, f"a region to inspect reaches beyond the frame of {width} x {height} pixels"
             )
+        if fault is None and area.ignore and not self._shows_area(number, height, width, centre):
+            fault = Reason(Code.INCOMPLETE, "the recipe ignores the whole frame, so there is nothing to examine")
         if fault:
             return View(number, source, frame, None, replace(fault, view=number), look)
         found, tiles = self._detect(frame, tiling, area, centre)
         return View(number, source, frame, found, None, look, centre, tiles)
+
+    def _shows_area(self, number: int, height: int, width: int, centre: Point | None) -> bool:
+        if (number, height, width) not in self._shown:
+            if not self.area(number)[0].needs(np.array([[0, 0, width, height]]), centre)[0]:
+                return False
+            self._shown.append((number, height, width))
+        return True
 
     def _frozen(self, look: Look, shot: Shot, number: int) -> bool:
         """Compares with the camera's last frame, and with its last of this view."""
@@ -132,8 +143,6 @@ class Examiner:
 
     def _detect(self, frame: Frame, tiling: Tiling | None, area: Area, centre: Point | None) -> tuple[Detections, int]:
         tiles = 1
-        if area.ignore and not area.needs(np.array([[0, 0, frame.width, frame.height]]), centre)[0]:
-            raise InputError("the recipe ignores the whole frame, so nothing was examined")
         if tiling is None:
             self.detector.thresholds = self._whole
             found = self.detector(frame)

@@ -84,7 +84,7 @@ def watch(folder: str | os.PathLike[str], recipe: Recipe, *, settle_s: float = 0
     """Endlessly, the pictures that are in a folder and those that appear or change, each once it is whole.
 
     A file is whole when it has not changed for `settle_s`, nobody has it open for writing, and it decodes. One that
-    still does not decode after the recipe's timeout is a fault.
+    is still not whole after the recipe's timeout is a fault.
     """
     if not Path(folder).is_dir():
         raise UsageError(f"{folder} is not a folder, so it cannot be watched")
@@ -110,8 +110,10 @@ def _watch(folder: Path, recipe: Recipe, rule: PartRule | None, settle_s: float)
         settled = [path for path, each in seen.items() if not each.done and now - each.since >= settle_s]
         for path in sorted(settled, key=lambda path: (seen[path].state[2], str(path))):
             if _open_for_writing(path):
-                continue
-            shot = read_shot(path, _part_of(path, rule), recipe.frames.bit_depth, time.monotonic())
+                fault = Reason(Code.INCOMPLETE, f"{path} is still open for writing")
+                shot = Shot(None, _part_of(path, rule), source=str(path), fault=fault)
+            else:
+                shot = read_shot(path, _part_of(path, rule), recipe.frames.bit_depth, time.monotonic())
             if _state(path) == seen[path].state and (not shot.fault or now - seen[path].since > recipe.part.timeout_s):
                 seen[path].done = True
                 # A camera may write the same name again and again: each time it is a new part.

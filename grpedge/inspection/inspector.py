@@ -105,7 +105,7 @@ class Inspector:
                 shot = None if item is IDLE else item if isinstance(item, Shot) else Shot(item)
                 with self._lock:
                     # A frame that waited in the queue is not late for its part because the detector was busy.
-                    now = time.monotonic() if shot is None else shot.captured or -math.inf
+                    now = (shot and shot.captured) or time.monotonic()
                     parts = [*assembly.overdue(now), *(assembly.add(shot) if shot else ())]
                     results = [self._decide(part, assembly.notes) for part in parts]
                 yield from results

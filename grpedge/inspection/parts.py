@@ -16,10 +16,10 @@ REMEMBERED_IDS = 200  # fewer than a PLC's 8-bit counter has, so that one may wr
 
 @dataclass
 class Part:
-    """The clocks are `time.monotonic()`: of the first frame's arrival, and of the latest frame's capture."""
+    """The clocks are `time.monotonic()`: since when its next view is awaited, and of its latest frame's capture."""
 
     part_id: str | int
-    opened: float
+    awaited: float
     captured: float
     views: dict[int, View] = field(default_factory=dict)
 
@@ -65,12 +65,13 @@ class Assembly:
             part_id = self._new_id() if shot.part_id is None else shot.part_id
             part = self._open[key] = Part(part_id, captured, captured)
         part.views[number], part.captured = self._examine(shot, number), captured
+        part.awaited = shot.captured or time.monotonic()
         if len(part.views) == expected:
             yield self._close(key)
 
     def overdue(self, now: float) -> list[Part]:
-        """The parts whose other views had not come by `now`, and will be waited for no longer."""
-        keys = [key for key, part in self._open.items() if now - part.opened > self._settings.timeout_s]
+        """The parts whose next view had not come by `now`, and will be waited for no longer."""
+        keys = [key for key, part in self._open.items() if now - part.awaited > self._settings.timeout_s]
         return [self._close(key) for key in keys]
 
     def _close(self, key: object) -> Part:

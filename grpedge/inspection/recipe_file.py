@@ -89,7 +89,7 @@ def _read_table(kind: Any, table: dict[str, Any], place: str) -> Any:
 def _read_value(kind: Any, value: Any, place: str) -> Any:
     if get_origin(kind) is UnionType:
         options = [option for option in get_args(kind) if option is not NoneType]
-        kind = options[-1] if isinstance(value, list | str) else options[0]
+        kind = options[-1] if isinstance(value, list) or options[-1] is type(value) else options[0]
     origin, items = get_origin(kind), get_args(kind)
     if is_dataclass(kind) or origin is Mapping:
         if not isinstance(value, dict):

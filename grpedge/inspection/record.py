@@ -108,8 +108,7 @@ class Record:
 
     def _mend(self) -> None:
         self._file.seek(0)
-        # After a power cut, a file system may have kept a file's length and not its content.
-        if not _START.startswith(self._file.read(len(_START)).rstrip(b"\0")):
+        if not _START.startswith(self._file.read(len(_START))):
             raise UsageError(f"{self.path} exists, and is not a record of version {VERSION}: choose another name")
         if cut := self._cut_unfinished():
             self.notes.append(f"the last run ended while it wrote a line: its {cut} bytes were removed")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -44,7 +45,29 @@ class Area:
 
     def counts(self, boxes_xyxy: np.ndarray, centre: Point | None) -> np.ndarray:
         """Which boxes reach into the area."""
-        return self._share(boxes_xyxy, centre, _BOX_SAMPLES) >= MIN_SHARE
+        plain = [self._plainly_holds(box, centre) for box in boxes_xyxy.tolist()]
+        if all(plain):
+            return np.array(plain, bool)
+        return (self._share(boxes_xyxy, centre, _BOX_SAMPLES) >= MIN_SHARE) | plain
+
+    def _plainly_holds(self, box: list[float], centre: Point | None) -> bool:
+        """A quick answer for boxes that are clear of all that is ignored, and meet a rectangle or lie in a ring."""
+        x1, y1, x2, y2 = box
+        for region in self.ignore:
+            left, top, right, bottom = _bounds(region, centre)
+            if x1 <= right and left <= x2 and y1 <= bottom and top <= y2:
+                return False
+        for region in self.inspect:
+            if region.rectangle:
+                left, top, right, bottom = region.rectangle
+                if x1 < right and left < x2 and y1 < bottom and top < y2:
+                    return True
+            elif region.ring:
+                x, y, inner, outer = _ring(region, centre)
+                nearest = math.hypot(max(x1 - x, x - x2, 0), max(y1 - y, y - y2, 0))
+                if inner <= nearest and math.hypot(max(x - x1, x2 - x), max(y - y1, y2 - y)) <= outer:
+                    return True
+        return not self.inspect
 
     def needs(self, windows_xyxy: np.ndarray, centre: Point | None) -> np.ndarray:
         """Which tiles hold any of the area."""

@@ -26,7 +26,7 @@ _MOST_BARS = 12
 _MOST_VIEWS = 8
 _MOST_BOXES = 30
 _MOST_STEPS = 96
-_STEPS_S = (0.01, 0.1, 0.25, 1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
+_STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 900, 1800, 3600, 7200, 21600, 43200, 86400)
 
 
 def write_report(
@@ -50,11 +50,15 @@ def write_report(
         maps=list(_maps(summary)),
         grid=GRID,
         setups=summary.setups.most_common(10),
-        notes=list(summary.notes)[::-1],
+        notes=[(_clock(when), note) for when, note in reversed(summary.notes)],
         gallery={verdict: _gallery(summary, verdict, bit_depth) for verdict in summary.rejected},
     )
     # A file name that is not valid text has lone surrogates.
     write_whole(Path(path), page.encode("utf-8", "backslashreplace"))
+
+
+def _clock(seconds: float, style: str = "%d %b %H:%M:%S") -> str:
+    return time.strftime(style, time.localtime(seconds))
 
 
 def _timeline(summary: Summary) -> dict[str, Any]:
@@ -73,19 +77,16 @@ def _timeline(summary: Summary) -> dict[str, Any]:
     floor = next(each for each in (0.98, 0.96, 0.92, 0.8, 0.6, 0) if each <= lowest)
     style = "%H:%M:%S" if step < 60 else "%H:%M" if last - first < 86400 else "%d %b %H:%M"
 
-    def clock(seconds: float, style: str = style) -> str:
-        return time.strftime(style, time.localtime(seconds))
-
     steps = [
         {
             "place": place,
-            "clock": clock(start + place * step),
+            "clock": _clock(start + place * step, style),
             "total": sum(row),
             "counts": dict(zip(VERDICTS, row, strict=True)),
         }
         for place, row in enumerate(counts.tolist())
     ]
-    span = f"{clock(first, '%Y-%m-%d %H:%M:%S')} to {clock(last, '%Y-%m-%d %H:%M:%S %Z')}"
+    span = f"{_clock(first, '%Y-%m-%d %H:%M:%S')} to {_clock(last, '%Y-%m-%d %H:%M:%S %Z')}"
     each = f"{step:g} s" if step < 60 else f"{step / 60:g} min" if step < 3600 else f"{step / 3600:g} h"
     return {"steps": steps, "floor": floor, "span": span, "each": each}
 
@@ -124,8 +125,7 @@ def _gallery(summary: Summary, verdict: str, bit_depth: int | None) -> list[dict
     for line in reversed(summary.rejected[verdict]):
         kept = [(place, 16) for place in line.get("kept", {}).values()][:1]
         pictures = (_thumbnail(Path(place), depth) for place, depth in [*kept, (line["source"], bit_depth)])
-        when = time.localtime(moment(line))
-        card = {"picture": next(filter(None, pictures), None), "clock": time.strftime("%d %b %H:%M:%S", when)}
+        card = {"picture": next(filter(None, pictures), None), "clock": _clock(moment(line))}
         cards.append(line | card | {"detections": line.get("detections", [])[:_MOST_BOXES]})
     return cards
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from grpedge.errors import UsageError
-from grpedge.inspection.capture import VIDEO_SUFFIXES, camera_frames, is_camera, video
+from grpedge.inspection.capture import VIDEO_SUFFIXES, camera, is_camera, video
 from grpedge.inspection.feed import Feed
 from grpedge.inspection.files import group_files, read_shot, watch
 from grpedge.inspection.recipe import Recipe
@@ -24,7 +24,7 @@ def open_sources(names: Sequence[str], recipe: Recipe, *, watching: bool = False
     if cameras and len(cameras) < len(names):
         raise UsageError("cameras and files cannot be inspected in one run")
     if cameras:
-        return Feed(*(camera_frames(name, recipe.part.timeout_s) for name in cameras), live=True), None
+        return camera(*cameras), None
     videos = [name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
     pictures = find_pictures(name for name in names if name not in videos)
     parts = group_files(list(dict.fromkeys(pictures)), recipe) if pictures else []

@@ -39,7 +39,7 @@ class Summary:
     places: dict[int, Counter[tuple[int, int]]] = field(default_factory=dict)
     shapes: dict[int, tuple[int, int]] = field(default_factory=dict)
     setups: Counter[tuple[str, str]] = field(default_factory=Counter)
-    notes: deque[tuple[str, str]] = field(default_factory=lambda: deque(maxlen=MAX_NOTES))
+    notes: deque[tuple[float, str]] = field(default_factory=lambda: deque(maxlen=MAX_NOTES))
     rejected: dict[str, deque[dict[str, Any]]] = field(
         default_factory=lambda: {verdict: deque(maxlen=LATEST) for verdict in ("fail", "review", "error")}
     )
@@ -50,7 +50,7 @@ class Summary:
         self.verdicts.append(VERDICTS.index(verdict))
         self.latencies_ms.append(line["latency_ms"])
         self.setups[line["model_sha256"], line["recipe_sha256"]] += 1
-        self.notes.extend((line["time"], note) for note in line.get("notes", ()))
+        self.notes.extend((self.times[-1], note) for note in line.get("notes", ()))
         if verdict == "pass":
             return
         self.rejected[verdict].append(line)

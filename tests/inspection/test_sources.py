@@ -15,7 +15,7 @@ from grpedge.inspection.files import group_files
 # GStreamer's RTSP server, through Debian's own Python. It prints its port when it listens.
 RTSP_SERVER = """
 import sys, gi
-gi.require_version("Gst", "1.0"); gi.require_version("GstRtspServer", "1.0")
+gi.require_versions({"Gst": "1.0", "GstRtsp": "1.0", "GstRtspServer": "1.0"})
 from gi.repository import GLib, Gst, GstRtsp, GstRtspServer
 Gst.init(None)
 server, media = GstRtspServer.RTSPServer(address="127.0.0.1", service=sys.argv[1]), GstRtspServer.RTSPMediaFactory()
