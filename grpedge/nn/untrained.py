@@ -65,8 +65,8 @@ def untrained_model(
 def _spread_scores(head: nn.Module, logits: torch.Tensor, anchors: int) -> None:
     assert isinstance(head, nn.Conv2d) and head.bias is not None
     mean, deviation = logits.mean((0, 2, 3)), logits.std((0, 2, 3))
-    gain = torch.ones_like(mean).view(anchors, -1)
-    gain[:, :4] = 0.3
+    gain = torch.full_like(mean, 0.3).view(anchors, -1)
+    gain[:, 4] = 1
     gain = gain.flatten() / deviation
     head.weight *= gain[:, None, None, None]
     head.bias.copy_((head.bias - mean) * gain)
@@ -74,7 +74,8 @@ def _spread_scores(head: nn.Module, logits: torch.Tensor, anchors: int) -> None:
     cut = objectness.flatten().topk(_CANDIDATES_PER_HEAD * len(logits)).values[-1]
     bias = head.bias.view(anchors, -1)
     bias[:, 4] += logit(Thresholds().conf) + 0.3 - cut
-    bias[:, 5:] += 2
+    # Each anchor favours one class, since rounding would decide a tie between two.
+    bias[range(anchors), torch.randint(5, bias.shape[1], (anchors,))] += 3
 
 
 def _texture(seed: int) -> Frame:
