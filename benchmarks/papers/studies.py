@@ -52,7 +52,7 @@ def _ablation(scale: Scale) -> Iterator[Experiment]:
 
 
 def _gamma(scale: Scale) -> Iterator[Experiment]:
-    job = Job("bearing-paper", parts=_TILES) if scale.full else Job(start="none", size="192", epochs=12, parts=_TILES)
+    job = Job("bearing-paper", parts=_TILES) if scale.full else Job(start="none", size="224", epochs=20, parts=_TILES)
     return scale.seeds([Experiment(gamma, "magnetic-tile", replace(job, gamma=gamma)) for gamma in ("auto", "off")])
 
 

@@ -38,7 +38,8 @@ class Batch(NamedTuple):
 class Batches(torch.utils.data.Dataset[Batch]):
     """Indexed by step. Process `rank` of `world` gets its share of the very batch that a single process would get.
 
-    An epoch shows each whole picture once. Of tiles it shows all with a defect, and a fresh draw of as many others.
+    An epoch shows every piece with a defect, and a fresh draw of at most as many without, so that a line's many good
+    parts do not drown its few bad ones.
     """
 
     def __init__(
@@ -56,7 +57,7 @@ class Batches(torch.utils.data.Dataset[Batch]):
             _shrunk(size, share) for share in np.linspace(recipe.first_size, 1, len(_STAGE_STARTS)).tolist()
         ]
         self._slots = range(rank, recipe.batch, world)
-        spare = np.array([piece.corner_xy is not None and piece.sample.good for piece in pieces])
+        spare = np.array([piece.sample.good for piece in pieces])
         self._always, self._spare = np.flatnonzero(~spare), np.flatnonzero(spare)
         self._drawn = min(len(self._spare), len(self._always))
         self._order: tuple[int, np.ndarray] | None = None

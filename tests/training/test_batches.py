@@ -55,6 +55,15 @@ def test_the_canvas_grows_to_the_models_size(spots):
     assert batches.work_done(0) == 0 < batches.work_done(5) < 0.5 < batches.work_done(10) == 1
 
 
+def test_every_good_part_gets_its_turn(tmp_path):
+    boxes = [[(0, 0, 9, 9)]] + [[]] * 5
+    samples = [sample_of(tmp_path / f"{i}.png", np.full((64, 64), i, np.uint8), *each) for i, each in enumerate(boxes)]
+    card = replace(CARD, preprocessing=Preprocessing(gamma=1.0))
+    batches = Batches(pieces_of(samples, card), PieceReader(card), card.size, replace(STILL, epochs=30), 0)
+    shown = [batches[step].pixels.max().item() for step in range(len(batches))]
+    assert (len(shown), shown.count(0), len(set(shown))) == (60, 30, 6)
+
+
 def test_the_cache_does_not_grow_with_the_set(spots):
     reader, pieces = PieceReader(CARD, cache_bytes=3 * 64 * 64), pieces_of(spots.samples, CARD)
     first = [reader.view(piece) for piece in pieces]
