@@ -23,10 +23,10 @@ from tempfile import TemporaryDirectory
 
 sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # A borrowed GPU has the checkout, not an installation.
 
-from acceptance.results import Result, Setup
+from acceptance.results import Result, Setup  # noqa: E402
 
-from grpedge.backends.devices import find_gpus
-from grpedge.files import write_whole
+from grpedge.backends.devices import find_gpus  # noqa: E402
+from grpedge.files import write_whole  # noqa: E402
 
 FORMAT_VERSION = 1
 # What matters most comes first. Each has the seconds that it may take at least, however slow the earlier ones were.

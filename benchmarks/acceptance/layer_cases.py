@@ -94,13 +94,22 @@ class Case:
         return float(error) if repeats and np.isfinite(error) else float("inf")
 
 
+def _res2(channels: int, height: int, width: int) -> Case:
+    name = f"Res2 of {channels} on {height}x{width}"
+    return Case(name, "res2", (2, height, width, channels), lambda: Res2Block(channels))
+
+
+def _up() -> nn.Module:
+    return nn.Upsample(scale_factor=2)
+
+
 def _neck(x, down, up, lateral, fusion):
     return fusion(torch.cat([up(down(x)), lateral(x)], 1))
 
 
 def _neck_of(coarse: int, fine: int) -> nn.Module:
     fusion = nn.Sequential(PConv(coarse + fine), ConvUnit(coarse + fine, 40))
-    return Wired(_neck, ConvUnit(8, coarse, 3, 2), nn.Upsample(scale_factor=2), ConvUnit(8, fine, 3), fusion)
+    return Wired(_neck, ConvUnit(8, coarse, 3, 2), _up(), ConvUnit(8, fine, 3), fusion)
 
 
 def _unwritten(x, up, pool):
@@ -121,7 +130,7 @@ CASES = (
     Case("large tile", "conv", (2, 13, 11, 64), lambda: ConvUnit(64, 264, 3), tile=GemmTile(128, 256, 64, 8, 2)),
     Case("K split in 3", "conv", (2, 7, 6, 64), lambda: ConvUnit(64, 80, 3), tile=GemmTile(64, 64, 64, 4, 3, 3)),
     Case("K split unevenly", "conv", (1, 9, 5, 72), lambda: ConvUnit(72, 24), tile=GemmTile(32, 32, 16, 2, 3, 4)),
-    Case("values to copy", "conv sppf conv conv", (2, 3, 5, 16), lambda: Wired(_unwritten, nn.Upsample(scale_factor=2), nn.MaxPool2d(3, 1, 1))),
+    Case("copies", "conv sppf conv conv", (2, 3, 5, 16), lambda: Wired(_unwritten, _up(), nn.MaxPool2d(3, 1, 1))),
     Case("C3", "conv conv pair", (2, 7, 9, 32), lambda: C3(32, 48, 1, 24, residual=False)),
     Case("C3 with residuals", "conv conv conv conv pair", (1, 6, 7, 32), lambda: C3(32, 32, 2, 16)),
     Case("C3 apart", "conv conv conv conv", (1, 6, 7, 32), lambda: C3(32, 32, 1, 16), way=1),
@@ -136,10 +145,8 @@ CASES = (
     Case("pconv over two ragged views", "conv conv pconv", (1, 6, 4, 8), lambda: _neck_of(8, 48)),
     Case("pconv folded", "conv conv conv", (2, 6, 10, 8), lambda: _neck_of(16, 24), way=1),
     Case("pconv apart", "conv conv conv conv", (1, 6, 4, 8), lambda: _neck_of(32, 32), way=2),
-    *(
-        Case(f"Res2 of {channels} on {height}x{width}", "res2", (2, height, width, channels), lambda c=channels: Res2Block(c))
-        for channels, height, width in ((16, 11, 60), (16, 5, 6), (24, 3, 13), (32, 12, 26), (48, 7, 11), (64, 21, 11), (96, 4, 12), (128, 11, 9))
-    ),
+    _res2(16, 11, 60), _res2(16, 5, 6), _res2(24, 3, 13), _res2(32, 12, 26),
+    _res2(48, 7, 11), _res2(64, 21, 11), _res2(96, 4, 12), _res2(128, 11, 9),
     Case("chain of 32", "conv split_add conv", (2, 11, 26, 32), lambda: Res2Block(32), way=1),
     Case("chain of 192", "conv split_add conv", (1, 3, 11, 192), lambda: Res2Block(192)),
     Case("chain of 256", "conv split_add conv", (1, 11, 4, 256), lambda: Res2Block(256)),

@@ -89,8 +89,7 @@ def _print(result: dict[str, Any]) -> None:
     height, width = result["size"]
     print_table(headers, rows, f"{result['arch']}, {height}x{width}, batch {result['batch']}")
     moved, unfused = result["bytes"], result["unfused_bytes"]
-    print(
-        f"{len(launches)} launches move {moved / 1e6:.1f} MB, {moved / unfused:.2f} of the {unfused / 1e6:.1f} MB "
-        f"unfused. Weights {result['weight_bytes'] / 1e6:.1f} MB, arena {result['arena_bytes'] / 1e6:.1f} MB, "
-        f"{result['flops'] / 1e9:.1f} GFLOPs, {sum(each['spill_bytes'] for each in launches)} bytes spilled."
-    )
+    print(f"{len(launches)} launches before NMS, with {sum(each['spill_bytes'] for each in launches)} bytes spilled.")
+    print(f"They move {moved / 1e6:.1f} MB: {moved / unfused:.2f} of the {unfused / 1e6:.1f} MB unfused.")
+    weights, arena, flops = result["weight_bytes"] / 1e6, result["arena_bytes"] / 1e6, result["flops"] / 1e9
+    print(f"Weights {weights:.1f} MB, arena {arena:.1f} MB, {flops:.1f} GFLOPs.")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from grpedge.compiler.ops import HALF_BYTES, ChainOp, ConvOp, Op, PairOp, Res2Op, ceil_div
+from grpedge.compiler.ops import HALF_BYTES, ChainOp, ConvOp, Op, PairOp, Res2Op, ceil_div, round_up
 from grpedge.compiler.targets import Target
 from grpedge.compiler.tiles import (
     ChainGeometry,
@@ -19,6 +19,7 @@ from grpedge.compiler.tiles import (
 from grpedge.kernels.shapes import CHAIN_HALO, RES2_SPLITS
 
 _LAUNCH_S = 1.5e-6
+_BURST_CHANNELS = 32  # memory moves 64 bytes at a time, however narrow a view is
 # In a multiprocessor's clocks, or for one of them.
 _MEMORY_LATENCY = 700
 _STEP_LATENCY = 120  # a barrier, and waiting for the tensor cores
@@ -45,7 +46,9 @@ class _Work:
 
 def estimate(op: Op, tile: Tile, target: Target, batch: int) -> float:
     """Seconds."""
-    memory_s = batch * op.bytes / target.bytes_per_s
+    views = {*op.reads, *(tensor.whole for tensor in op.writes)}
+    moved = sum(view.bytes * round_up(view.channels, _BURST_CHANNELS) / view.channels for view in views)
+    memory_s = batch * moved / target.bytes_per_s
     if tile is None:
         return _LAUNCH_S + memory_s
     if isinstance(tile, ChainTile):
@@ -76,18 +79,17 @@ def _dot(rows: int, columns: int, depth: int, warps: int, target: Target) -> flo
 
 def _loops(op: ConvOp, tile: GemmTile, block_n: int, target: Target) -> _Work:
     work = _Work()
+    # Without a pipeline the loads go through L1, where the taps of one kernel row share their pixels.
+    cached = tile.stages == 1 and op.stride == 1 and not op.pointwise
+    rows_loaded = tile.block_m / 3 if cached else tile.block_m
     for depth in depths(op.operands):
         block_k = view_block_k(depth, tile.block_k)
         steps = ceil_div(depth, block_k * tile.splits)
-        stall = max(
-            _STEP_LATENCY,
-            _MEMORY_LATENCY / max(tile.stages - 1, 1) - _dot(tile.block_m, block_n, block_k, tile.warps, target),
-        )
-        work += _Work(
-            steps * _dot(tile.block_m, block_n, block_k, tile.warps, target),
-            steps * block_k * (tile.block_m + block_n) * HALF_BYTES,
-            _MEMORY_LATENCY + (steps - 1) * stall,
-        )
+        dot = _dot(tile.block_m, block_n, block_k, tile.warps, target)
+        stall = _MEMORY_LATENCY if tile.stages == 1 else max(_STEP_LATENCY, _MEMORY_LATENCY / (tile.stages - 1) - dot)
+        busy = dot + cached * tile.block_m * block_k * HALF_BYTES / _SHARED_BYTES
+        loaded = block_k * (rows_loaded + block_n) * HALF_BYTES
+        work += _Work(steps * busy, steps * loaded, _MEMORY_LATENCY + (steps - 1) * stall)
     return work
 
 

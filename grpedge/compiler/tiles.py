@@ -16,6 +16,7 @@ _GEMM_SHAPES = (  # block_m, block_n, warps
 )  # fmt: skip
 _PAIR_SHAPES = ((32, 2), (64, 4), (128, 4), (128, 8), (256, 8))  # block_m, warps: a warp needs 16 rows of its own
 _CHAIN_SIDE = 16  # the least that a dot can shift; a larger tile spills
+_MOST_CACHED_DEPTH = 9 * 32
 _MOST_SUMS = 128  # float32 accumulators that a thread can hold beside its addresses
 _INTERPRETER_OVERHEAD = 150_000  # what a program costs it apart from its values, counted in values
 _INTERPRETER_VALUES = 1 << 19  # in one tensor; Triton allows twice as many
@@ -158,6 +159,9 @@ def _conv_tiles(op: ConvOp, target: Target, batch: int, split_k: bool) -> Iterat
             if splits == 1 or (idle and depth >= 128 * splits and block_m * block_n <= 32 * warps * _MOST_SUMS // 2):
                 for block_k, stages in _pipelines(depth if splits == 1 else depth // splits // 64 * 64):
                     yield GemmTile(block_m, block_n, block_k, warps, stages, splits)
+        if op.stride == 1 and not op.pointwise and depth <= _MOST_CACHED_DEPTH:
+            # Asynchronous copies bypass L1. Plain loads find a narrow map's neighbouring taps there.
+            yield GemmTile(block_m, block_n, view_block_k(depth, 64), warps, 1)
 
 
 def _pair_tiles(op: PairOp) -> Iterator[GemmTile]:
@@ -174,7 +178,7 @@ def _pair_tiles(op: PairOp) -> Iterator[GemmTile]:
 
 
 def _chain_tiles(op: ChainOp) -> Iterator[ChainTile]:
-    for warps in (8, 16) if ChainGeometry.of(op).stacked else (8,):
+    for warps in (16, 8) if ChainGeometry.of(op).stacked else (8,):
         for block_channels in (64, 32) if isinstance(op, Res2Op) else (0,):
             yield from (ChainTile(_CHAIN_SIDE, _CHAIN_SIDE, block_channels, warps, stages) for stages in (2, 1))
 

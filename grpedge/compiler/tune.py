@@ -77,7 +77,8 @@ def _shortlist(chooser: Chooser, op: Op, count: int) -> list[Step]:
     """The best pipeline for each shape of tile: the model is less sure between shapes than within one."""
     best: dict[object, Step] = {}
     for step in chooser.ranked(op):
-        tile = step.tile
-        shape = (tile.block_m, tile.block_n, tile.splits > 1, tile.blocks) if isinstance(tile, GemmTile) else tile
+        shape = tile = step.tile
+        if isinstance(tile, GemmTile):
+            shape = replace(tile, block_k=0, stages=min(tile.stages, 2), splits=min(tile.splits, 2))
         best.setdefault(shape, step)
     return list(best.values())[:count]

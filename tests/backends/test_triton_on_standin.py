@@ -1,4 +1,4 @@
-"""The GPU side of the triton back end, on a stand-in driver that is as strict as NVIDIA's and interprets the cubins' kernels."""
+"""The GPU side of the triton back end, on a strict stand-in driver that interprets the cubins' kernels."""
 
 import os
 import threading
