@@ -1,6 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+OLDEST_TRITON := .cache/triton-3.6
 
 .PHONY: demo test test-slow lint clean
 
@@ -9,7 +10,7 @@ demo: $(INSTALLED)
 	$(BIN)/grpedge data synth out/demo/bearings --count 10 --seed 7
 	$(BIN)/grpedge detect out/demo/bearings --model bearing-demo --save out/demo/found
 
-test: lint
+test: lint $(OLDEST_TRITON)
 	OMP_NUM_THREADS=1 $(BIN)/pytest -n 2 --dist worksteal -m "not slow"
 
 test-slow: $(INSTALLED)
@@ -25,6 +26,9 @@ $(INSTALLED): pyproject.toml setup.py
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --editable ".[train,gpu,dev]"
 	touch $@
+
+$(OLDEST_TRITON): | $(INSTALLED)
+	$(BIN)/pip install --no-deps --target $@ triton==3.6.0
 
 clean:
 	rm -rf build dist .cache
