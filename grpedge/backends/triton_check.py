@@ -60,8 +60,8 @@ def differences(executor: Executor, model: Model, device: int = 0) -> list[str]:
     executor.write(ARENA, np.full(program.regions[ARENA], 0xFF, np.uint8))
     try:
         candidates = executor.examine([pictures[index] for index in order], thresholds.conf, logits)
-    except GrpEdgeError as error:
-        return [str(error)]
+    except GrpEdgeError as refusal:
+        return [str(refusal)]
     heads = split_heads(logits, card, canvas)
     found = []
     if (error := head_error(heads, [head[order] for head in expected])) > HALF.head:

@@ -100,7 +100,7 @@ class Device:
     def pinned(self, size: int) -> np.ndarray:
         """Page-locked bytes, which must not be touched after `close`."""
         address = self._make("cuMemHostAlloc", "cuMemFreeHost", c_size_t(size), 0)
-        return np.frombuffer((ctypes.c_char * size).from_address(address), np.uint8)
+        return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
     def upload(self, address: int, data: np.ndarray) -> None:
         """Queue a copy of contiguous `data`. Unless it is pinned, it has been read when this returns."""

@@ -36,7 +36,7 @@ def lower(graph: Graph, canvas: Canvas, card: Card | None, grey: bool, decode: b
     lowering = _Lowering(graph, canvas, card, grey)
     for node in graph.nodes:
         lowering.add(node)
-    outputs = []
+    outputs: list[tuple[str, Tensor]] = []
     if card and decode:
         lowering.add_decode(card)
     else:

@@ -127,7 +127,7 @@ def _step_values(op: ConvOp, tile: GemmTile, block_n: int) -> int:
 
 def candidates(op: Op, target: Target, batch: int, split_k: bool) -> list[Tile]:
     """`[None]` for an op that has nothing to choose."""
-    tiles: Iterator[GemmTile] | Iterator[ChainTile]
+    tiles: Iterator[GemmTile | ChainTile]
     if not isinstance(op, ConvOp | PairOp | ChainOp):
         return [None]
     if target is INTERPRETER:

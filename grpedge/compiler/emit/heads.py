@@ -22,7 +22,8 @@ def decode_launch(builder: Builder, op: DecodeOp, target: Target, level_sums: in
     edges = [BOX_COLUMNS + chunk * block_classes for chunk in range(chunks + 1)]
     block_m, block_k = (512, 256) if target is INTERPRETER else (64, 64)
 
-    levels, weights, biases = [], [], []
+    levels, biases = [], []
+    weights: list[np.ndarray] = []
     tiles = anchors = 0
     for conv, head, view in zip(op.convs, op.heads, op.reads, strict=True):
         cells, first_weight = conv.output.height * conv.output.width, sum(map(len, weights))
@@ -48,11 +49,13 @@ def decode_launch(builder: Builder, op: DecodeOp, target: Target, level_sums: in
         Argument(Pointer(COUNTS, 0), "i32"),
         Argument(Pointer(CANDIDATES, 0), "fp32"),
     ]
+    warps, stages = (8, 3) if chunks or block_anchors > 4 else (4, 5)
     return launch(
         op,
         "decode",
         Grid(tiles),
         arguments,
         {"HEADS": heads, "LEVEL_SUMS": level_sums},
-        *((8, 3) if chunks else (4, 5)),
+        warps,
+        stages,
     )
