@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from grpedge.backends.tensorrt_bindings import INPUTS, OUTPUTS
-from grpedge.backends.tensorrt_library import find_gpu, import_tensorrt, load_plugin, logger, machine, origin_of
+from grpedge.backends.tensorrt_library import find_gpu, import_tensorrt, load_plugin, logger, machine, origin_of, start
 from grpedge.compiler.driver import Device
 from grpedge.errors import GrpEdgeError, InputError, UnavailableError
 
@@ -54,7 +54,7 @@ class Engine:
 
     def _deserialize(self, plan: bytes) -> Any:
         trt, without_plugin = self._trt, ""
-        self._objects.append(runtime := trt.Runtime(logger(trt)))
+        self._objects.append(runtime := start(trt, "Runtime"))
         try:
             load_plugin(runtime, trt)
         except UnavailableError as error:

@@ -1,8 +1,10 @@
 """TensorRT itself: its import, its one logger, and our plugin library. Building and running share these."""
 
+import ctypes
 import logging
 import re
 from collections import deque
+from contextlib import suppress
 from functools import cache
 from types import ModuleType
 from typing import Any
@@ -60,6 +62,22 @@ def logger(trt: Any) -> Any:
             return f"TensorRT says: {said}" if said else "TensorRT gave no reason"
 
     return Logger()
+
+
+def start(trt: Any, kind: str) -> Any:
+    """A new Builder or Runtime. Either fails where the driver is too old for the CUDA that TensorRT was built with."""
+    log, made = logger(trt), None
+    log.errors.clear()
+    with suppress(TypeError):  # what the bindings raise for a null pointer
+        made = getattr(trt, kind)(log)
+    if made is None or log.errors:
+        # A Runtime is returned all the same, and to use or destroy it ends the process.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(made))
+        raise UnavailableError(
+            f"TensorRT {trt.__version__} does not start: update NVIDIA's driver, or install the TensorRT for its CUDA "
+            f"version, such as tensorrt-cu12. {log.explain()}"
+        )
+    return made
 
 
 def load_plugin(owner: Any, trt: Any) -> None:

@@ -8,7 +8,7 @@ import onnx
 
 from grpedge import cache
 from grpedge.backends.devices import Gpu
-from grpedge.backends.tensorrt_library import engine_name, load_plugin, logger, machine
+from grpedge.backends.tensorrt_library import engine_name, load_plugin, logger, machine, start
 from grpedge.errors import GrpEdgeError
 from grpedge.export.tensorrt_onnx import PLUGIN_NAME, Shapes
 
@@ -17,9 +17,7 @@ _CACHE_KIND = "tensorrt-timings"
 
 def build_engine(trt: Any, network_onnx: onnx.ModelProto, shapes: Shapes, gpu: Gpu) -> bytes:
     """A plain engine for the current GPU, which is `gpu`. Its precisions are those of the ONNX file."""
-    log = logger(trt)
-    log.explain()
-    builder = trt.Builder(log)
+    builder, log = start(trt, "Builder"), logger(trt)
     if any(node.op_type == PLUGIN_NAME for node in network_onnx.graph.node):
         load_plugin(builder, trt)
     # TensorRT 11 types every network strongly, and ignores the flag.

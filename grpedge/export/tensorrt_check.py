@@ -61,7 +61,7 @@ class Reference:
             raise GrpEdgeError(f"its detections are not {whose}, so it is not handed over: {differences[0]}")
         if matched := sum(result.matched for result in results):
             box_px, score = max(each.box_error_px for each in results), max(each.score_error for each in results)
-            verdict += f", and its {matched} detections agree within {box_px:.2f} px and {score:.4f} in score"
+            verdict += f", and its detections ({matched}) agree within {box_px:.2f} px and {score:.4f} in score"
         return verdict
 
     def share(self, engine: Backend) -> float:

@@ -98,7 +98,7 @@ def engine_onnx(
     one_a_picture = builder.op("Concat", builder.op("Shape", "regions", end=1), [len(words)], axis=0)
     results.append(builder.op("Expand", words[None], one_a_picture))
     types = np.float32, np.float32, np.int32, np.int32, np.int32, np.int32
-    sizes = [rows, 4], [rows], [rows], [], [], [len(words)]
+    sizes: list[list[int]] = [[rows, 4], [rows], [rows], [], [], [len(words)]]
     for name, tensor, dtype, size in zip(OUTPUTS, results, types, sizes, strict=True):
         builder.output(name, tensor, dtype, ["batch", *size])
     return builder.finish(model.card, **{VARIANT_KEY: variant})

@@ -3,9 +3,11 @@
 import ctypes
 import gc
 import pickle
+import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from importlib.util import find_spec
 from unittest import mock
 
 import numpy as np
@@ -13,23 +15,20 @@ import onnx
 import pytest
 
 from grpedge import Detector
-from grpedge.agreement import HALF, before_nms, compare
-from grpedge.backends.cuda_self_test import float32_backend
+from grpedge.backends.devices import find_gpus
 from grpedge.backends.tensorrt import TensorRtBackend
 from grpedge.backends.tensorrt_bindings import EngineCard, Status
 from grpedge.detections import Thresholds
 from grpedge.errors import GrpEdgeError, InputError, UsageError
 from grpedge.frames import Frame
 from tests.csrc.native import on_standin
-from tests.csrc.programs import CANVAS, blotches, tiny_model
+from tests.csrc.programs import CANVAS, assert_agrees, blotches, tiny_model
 from tests.export import fake_tensorrt
 from tests.export.engines import write_engine
 
 
 def assert_right(found, picture):
-    (expected,) = float32_backend(tiny_model()).detect([Frame(picture)], CANVAS, before_nms(Thresholds()))
-    agreement = compare(found, expected, Thresholds(), HALF, CANVAS)
-    assert agreement and agreement.matched, agreement
+    assert_agrees(found, Frame(picture))
 
 
 @on_standin
@@ -141,6 +140,15 @@ def test_boxes_that_the_device_has_suppressed_are_not_suppressed_again():
     assert len(detect(Status.NEEDS_NMS)) == 1
     with pytest.raises(GrpEdgeError, match=r"not examined.*status 64"):
         detect(64)
+
+
+def test_a_real_tensorrt_that_cannot_use_the_driver_is_an_error_and_no_crash():
+    if not find_spec("tensorrt_lean_bindings") or find_gpus():
+        pytest.skip("needs TensorRT's lean runtime, and no GPU")
+    program = "import tensorrt_lean_bindings as trt, grpedge.backends.tensorrt_library as it; it.start(trt, 'Runtime')"
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 1
+    assert re.search(r"does not start: update NVIDIA's driver.*CUDA initialization failure", result.stderr)
 
 
 def test_a_model_file_is_sent_to_export():

@@ -5,6 +5,7 @@ from dataclasses import replace
 from unittest import mock
 
 import numpy as np
+import onnx
 import pytest
 
 from grpedge.backends.base import Options
@@ -16,12 +17,13 @@ from grpedge.export import tensorrt
 from grpedge.export.calibration import calibrate
 from grpedge.export.tensorrt import EngineSettings, export_tensorrt, export_tensorrt_onnx
 from grpedge.export.tensorrt_check import Reference
-from grpedge.export.tensorrt_onnx import engine_onnx
+from grpedge.export.tensorrt_onnx import PLUGIN_NAME, engine_onnx
 from grpedge.frames import Frame
 from grpedge.geometry import Canvas
 from grpedge.graph.model import load_model
-from tests.csrc.native import on_standin
-from tests.csrc.programs import CANVAS, blotches, tiny_model
+from tests.csrc import plugin
+from tests.csrc.native import built, need_tensorrt_headers, on_standin, standin
+from tests.csrc.programs import CANVAS, assert_agrees, blotches, tiny_model
 from tests.export import fake_tensorrt
 from tests.export.engines import OnnxRunner
 
@@ -40,7 +42,7 @@ def no_tensorrt(monkeypatch):
 def test_without_tensorrt_it_writes_checked_onnx_and_the_command(no_tensorrt, tmp_path):
     result = export_tensorrt(tiny_model(), tmp_path / "m.engine", SETTINGS)
     assert [path.name for path in tmp_path.iterdir()] == [result.path.name] == ["m.onnx"]
-    assert "[tensorrt]" in result.summary[0] and "detections agree" in result.summary[1]
+    assert "[tensorrt]" in result.summary[0] and "agree within" in result.summary[1]
     assert result.summary[-1].startswith(f"trtexec --onnx={tmp_path}/m.onnx --saveEngine={tmp_path}/m.engine ")
     assert len(open_backend(result.path, Options()).detect([Frame(blotches(40, 40))], CANVAS, Thresholds())[0])
     with pytest.raises(UsageError, match=r"m\.onnx already exists"):
@@ -77,6 +79,32 @@ def test_the_int8_network_on_the_cpu_keeps_the_models_scores():
     reference = Reference(model, settings)
     model = calibrate(replace(model, card=replace(model.card, size=settings.canvas)), reference.frames)
     assert reference.share(EngineOnCpu(engine_onnx(model, settings, "none", "int8").SerializeToString(), "m")) > 0.5
+
+
+def test_the_whole_plugin_gives_the_models_detections_through_the_back_end(tmp_path):
+    """The plugin node of the exported file, run by the real plugin on the stand-in driver."""
+    need_tensorrt_headers()
+    with standin().learning():
+        written = export_tensorrt_onnx(tiny_model(), tmp_path / "m.onnx", replace(SETTINGS, plugin="whole", arch="87"))
+    assert "--dynamicPlugins=./libgrpedge_plugin.so" in written.summary[-1] and not written.runs_here
+    with pytest.raises(UsageError, match="only TensorRT can run it"):
+        open_backend(written.path, Options())
+    (node,) = (node for node in onnx.load(written.path).graph.node if node.op_type == PLUGIN_NAME)
+    fields = {each.name: onnx.helper.get_attribute_value(each) for each in node.attribute}
+    (tmp_path / "program").write_bytes(fields["program"].raw_data)
+
+    class PluginRunner(OnnxRunner):
+        def run(self, batch):
+            pixels, *rest = (array[:batch] for array in self.inputs.values())
+            harness = standin().run, built("plugin_harness"), built("runtime/libgrpedge_plugin.so")
+            inputs = [pixels.astype(np.float16), *rest]
+            result = plugin.enqueue(*harness, tmp_path / "program", inputs, fields["max_detections"])
+            return super().run(batch) | dict(zip(node.output, result.outputs, strict=True))
+
+    backend = TensorRtBackend(PluginRunner(engine_onnx(tiny_model(), SETTINGS, "none")), "m")
+    frames = [Frame(blotches(90, 70)), Frame(blotches(20, 100, 1))]
+    for frame, found in zip(frames, backend.detect(frames, CANVAS, Thresholds(0.15)), strict=True):
+        assert_agrees(found, frame, Thresholds(0.15))
 
 
 def test_int8_is_used_or_refused():

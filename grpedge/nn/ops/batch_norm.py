@@ -8,7 +8,16 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional
 
 from grpedge.kernels.training.tiling import blocks, norm_tiling
-from grpedge.nn.ops.library import empty_pixels, kernel_op, kernels_take, launch, pixel_count, pixel_rows, public_op
+from grpedge.nn.ops.library import (
+    Tensors,
+    empty_pixels,
+    kernel_op,
+    kernels_take,
+    launch,
+    pixel_count,
+    pixel_rows,
+    public_op,
+)
 
 
 @public_op
@@ -91,7 +100,7 @@ def _statistics(z: Tensor) -> tuple[Tensor, Tensor]:
 
 
 @kernel_op(lambda z, vectors, eps, residual: empty_pixels(z, z.shape[1]))
-def _norm_silu(z: Tensor, vectors: list[Tensor], eps: float, residual: Tensor | None) -> Tensor:
+def _norm_silu(z: Tensor, vectors: Tensors, eps: float, residual: Tensor | None) -> Tensor:
     from grpedge.kernels.training import batch_norm as kernels
 
     z, pitch = pixel_rows(z)
@@ -104,7 +113,7 @@ def _norm_silu(z: Tensor, vectors: list[Tensor], eps: float, residual: Tensor | 
 
 
 @kernel_op(lambda z, vectors, eps, dy: (empty_pixels(z, z.shape[1]), z.new_empty((2, z.shape[1]), dtype=torch.float32)))
-def _norm_silu_backward(z: Tensor, vectors: list[Tensor], eps: float, dy: Tensor) -> tuple[Tensor, Tensor]:
+def _norm_silu_backward(z: Tensor, vectors: Tensors, eps: float, dy: Tensor) -> tuple[Tensor, Tensor]:
     from grpedge.kernels.training import batch_norm as kernels
 
     (z, pitch), (dy, dy_pitch) = pixel_rows(z), pixel_rows(dy)

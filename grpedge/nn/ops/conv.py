@@ -10,6 +10,7 @@ from torch.nn import functional
 from grpedge.kernels.training.tiling import conv_tiling, weight_gradient_tiling
 from grpedge.nn.ops.batch_norm import batch_statistics, empty_partials, empty_statistics, merge_statistics
 from grpedge.nn.ops.library import (
+    Tensors,
     convolution_dtype,
     empty_pixels,
     kernel_op,
@@ -36,7 +37,7 @@ def split_add_conv(x: Tensor, previous: Tensor | None, weight: Tensor) -> tuple[
 
 
 @public_op
-def concat_conv(parts: list[Tensor], weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def concat_conv(parts: Tensors, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """`z = conv1x1(cat(parts, 1))`, then `batch_statistics(z)`. Parts of one width are read where they lie."""
     if any(part.shape != parts[0].shape for part in parts[1:]):
         parts = [torch.cat(parts, 1)]
@@ -62,21 +63,21 @@ class _Conv(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, dz: Tensor | None, *_: None) -> tuple[Tensor | None, ...]:
         weight, previous, *parts = ctx.saved_tensors
-        dweight, dprevious, dparts = None, None, [None] * len(parts)
+        dweight, dx = None, None
         if dz is not None and ctx.needs_input_grad[0]:
             dweight = weight_gradient(parts, previous, dz, weight.shape[2])
         if dz is not None and any(ctx.needs_input_grad[1:]):
             dx = _conv_backward(dz, weight)
-            dprevious, dparts = None if previous is None else dx, dx.chunk(len(parts), 1) if len(parts) > 1 else [dx]
-        return dweight, dprevious, *dparts
+        dparts = [dx] * len(parts) if dx is None or len(parts) == 1 else dx.chunk(len(parts), 1)
+        return dweight, None if previous is None else dx, *dparts
 
 
-def weight_gradient(parts: list[Tensor], previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
+def weight_gradient(parts: Tensors, previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
     """The float32 gradient of a convolution's weight."""
     return _conv_weight_gradient(parts, previous, dz, kernel).permute(0, 3, 1, 2)
 
 
-def _sources(parts: list[Tensor], previous: Tensor | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
+def _sources(parts: Tensors, previous: Tensor | None) -> tuple[tuple[Any, ...], dict[str, Any]]:
     """The arguments and the constants that describe a convolution's input to a kernel."""
     tensors, pitches = zip(*map(pixel_rows, parts), strict=True)
     previous, previous_pitch = (None, 0) if previous is None else pixel_rows(previous)
@@ -85,12 +86,12 @@ def _sources(parts: list[Tensor], previous: Tensor | None) -> tuple[tuple[Any, .
     return arguments, {"PITCHES": pitches, "PREVIOUS_PITCH": previous_pitch}
 
 
-def _fake_conv(parts: list[Tensor], previous: Tensor | None, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _fake_conv(parts: Tensors, previous: Tensor | None, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     return empty_pixels(parts[0], weight.shape[0]), *empty_statistics(weight, weight.shape[0])
 
 
 @kernel_op(_fake_conv)
-def _conv(parts: list[Tensor], previous: Tensor | None, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+def _conv(parts: Tensors, previous: Tensor | None, weight: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     from grpedge.kernels.training import conv as kernels
 
     outputs, _, kernel, _ = weight.shape
@@ -116,12 +117,12 @@ def _conv_backward(dz: Tensor, weight: Tensor) -> Tensor:
     return dx
 
 
-def _fake_weight_gradient(parts: list[Tensor], previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
+def _fake_weight_gradient(parts: Tensors, previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
     return dz.new_empty((dz.shape[1], kernel, kernel, len(parts) * parts[0].shape[1]), dtype=torch.float32)
 
 
 @kernel_op(_fake_weight_gradient)
-def _conv_weight_gradient(parts: list[Tensor], previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
+def _conv_weight_gradient(parts: Tensors, previous: Tensor | None, dz: Tensor, kernel: int) -> Tensor:
     from grpedge.kernels.training import conv as kernels
 
     dz, dz_pitch = pixel_rows(dz)

@@ -45,7 +45,8 @@ class _Gamma(torch.autograd.Function):
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor, None]:
-        return _gamma_backward(*ctx.saved_tensors, ctx.exponent, dy), None
+        (images,) = ctx.saved_tensors
+        return _gamma_backward(images, ctx.exponent, dy), None
 
 
 def _dense_format(images: Tensor) -> torch.memory_format:

@@ -10,14 +10,16 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.util import find_spec
-from typing import Any, TypeVar, cast
+from typing import Any, List, TypeVar, cast  # noqa: UP035
 
 import torch
 from torch import Tensor
 
+Tensors = List[Tensor]  # noqa: UP006 (older releases of torch derive a schema from this spelling only)
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 _LIBRARY = torch.library.Library("grpedge", "DEF")
 _FIRST_CAPABILITY = (8, 0)  # Triton gives older GPUs no tensor cores
+_FIRST_TRITON = (3, 6)
 _interpreting = False
 
 
@@ -66,6 +68,10 @@ def why_no_kernels(device: torch.device, dtype: torch.dtype, in_interpreter: boo
         return f"the kernels do not take {dtype}"
     if find_spec("triton") is None:
         return "Triton is not installed"
+    import triton
+
+    if tuple(map(int, triton.__version__.split(".")[:2])) < _FIRST_TRITON:
+        return f"the kernels need Triton 3.6 or later, not {triton.__version__}"
     if in_interpreter and device.type == "cpu":
         return "Triton's interpreter gets bfloat16 wrong" if dtype == torch.bfloat16 else None
     if device.type != "cuda" or torch.version.hip:
@@ -73,9 +79,7 @@ def why_no_kernels(device: torch.device, dtype: torch.dtype, in_interpreter: boo
     if torch.cuda.get_device_capability(device) < _FIRST_CAPABILITY:
         return f"the kernels need an Ampere GPU or later, not a {torch.cuda.get_device_name(device)}"
     try:
-        from triton.runtime import driver
-
-        driver.active.get_current_target()
+        triton.runtime.driver.active.get_current_target()
     except Exception as error:  # Triton builds its launcher here, and reports a missing C compiler in several ways.
         return f"Triton cannot start: {error}"
     return None

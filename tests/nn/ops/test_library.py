@@ -79,6 +79,8 @@ def test_what_keeps_the_kernels_from_running(monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda _: (7, 5))
     monkeypatch.setattr(torch.cuda, "get_device_name", lambda _: "Tesla T4")
     assert "Tesla T4" in why(gpu, torch.float16)
+    monkeypatch.setattr("triton.__version__", "3.1.0")
+    assert "3.6 or later" in why(gpu, torch.float16)
 
 
 def test_the_modules_work_where_triton_is_not_installed():
