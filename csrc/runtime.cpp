@@ -2,9 +2,11 @@
 #include "runtime/c_interface.cpp"
 #include "runtime/context.cpp"
 #include "runtime/detector.cpp"
-#include "runtime/driver.cpp"
 #include "runtime/executor.cpp"
 #include "runtime/frames.cpp"
 #include "runtime/program.cpp"
 #include "runtime/self_test.cpp"
 #include "runtime/session.cpp"
+
+// Last, so that the macros of windows.h reach nothing else.
+#include "runtime/driver.cpp"

@@ -3,7 +3,6 @@
 #include "grpedge/grpedge.hpp"
 
 #ifdef _WIN32
-#define NOMINMAX
 #include <windows.h>
 #else
 #include <dlfcn.h>
@@ -16,11 +15,13 @@ namespace {
 #ifdef _WIN32
 void* open_library() { return LoadLibraryExA("nvcuda.dll", nullptr, LOAD_LIBRARY_SEARCH_SYSTEM32); }
 std::string open_failure() { return "nvcuda.dll was not found"; }
-auto find_symbol(void* library, const char* name) { return GetProcAddress(static_cast<HMODULE>(library), name); }
+void* find_symbol(void* library, const char* name) {
+  return reinterpret_cast<void*>(GetProcAddress(static_cast<HMODULE>(library), name));
+}
 #else
 void* open_library() { return dlopen("libcuda.so.1", RTLD_NOW | RTLD_LOCAL); }
 std::string open_failure() { return dlerror(); }
-auto find_symbol(void* library, const char* name) { return dlsym(library, name); }
+void* find_symbol(void* library, const char* name) { return dlsym(library, name); }
 #endif
 
 std::string reason(const Driver& api, Result result) {

@@ -61,6 +61,16 @@ std::string fault_of_boxes(const SelfTest& test, const Detections& found) {
   return {};
 }
 
+// A batch has other grids, and its second picture other addresses.
+std::string fault_of_pair(Session& session, const FrameRecord& frame) {
+  const SelfTest& test = session.executor()->program().self_test;
+  const FrameRecord pair[] = {frame, frame};
+  session.submit(pair, 2, {test.conf, kIou, kBoxes}, nullptr);
+  const std::string first = fault_of_boxes(test, session.collect());
+  const std::string second = fault_of_boxes(test, session.collect());
+  return first.empty() ? second : first;
+}
+
 }  // namespace
 
 void run_self_test(Session& session) {
@@ -74,6 +84,7 @@ void run_self_test(Session& session) {
     const Detections& found = session.run_with_logits(record_of(frame), {test.conf, kIou, kBoxes}, logits.data());
     fault = fault_of_logits(program, logits);
     if (fault.empty()) fault = fault_of_boxes(test, found);
+    if (fault.empty() && program.batch > 1) fault = fault_of_pair(session, record_of(frame));
   } catch (const Error& error) {
     if (error.code() != ErrorCode::NotExamined) throw;
     fault = error.what();

@@ -147,6 +147,7 @@ void Session::start(const FrameRecord* frames, int count, const Thresholds& thre
     refuse_call("a batch of " + std::to_string(count) + " frames: " + program_.name + " takes from 1 to " +
                 std::to_string(program_.batch) + " (--batch at export)");
   }
+  if (!under_way_) next_ = 0;  // a caller who never overlaps batches needs one set of frame buffers
   Slot& slot = slots_[next_];
   const cuda::Address control = cuda::address_of(slot.control.get());
   FrameRecord* const records = at<FrameRecord>(control + program_.layout.frames);

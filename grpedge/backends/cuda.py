@@ -60,7 +60,7 @@ class LoadedProgram:
         self._stream: int = facts["stream"]
 
     def detect(self, frames: Sequence[Frame], thresholds: Thresholds) -> list[Detections]:
-        """Each batch is submitted before the one ahead of it is collected, so its upload overlaps that one's compute."""
+        """A batch is submitted before the one ahead of it is collected, so its upload overlaps that one's compute."""
         found: list[Detections] = []
         held: list[Any] = []
         try:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ from grpedge.compiler.ops import VECTOR
 from grpedge.compiler.plan import Planner
 from grpedge.compiler.program import CompiledProgram
 from grpedge.compiler.targets import Target, target_for, target_named
-from grpedge.compiler.toolkit import Ptxas, compiling_with, cuda_version, find_ptxas, jetpack_named
+from grpedge.compiler.toolkit import JETPACKS, Ptxas, compiling_with, cuda_version, find_ptxas, jetpack_named
 from grpedge.errors import UnavailableError, UsageError, require
 from grpedge.geometry import Canvas
 from grpedge.graph.card import Card
@@ -30,7 +30,7 @@ Progress = Callable[[int, int], None]  # kernels compiled, and kernels in all
 
 @dataclass(frozen=True)
 class Station:
-    """What a Program is compiled for. `device` is the index of a GPU of this machine that can run it, if there is one."""
+    """What a Program is compiled for. `device` is a GPU of this machine that can run it, if there is one."""
 
     target: Target
     ptxas: Ptxas
@@ -56,6 +56,10 @@ def choose_target(
     if capability is None:
         raise UsageError(f"this machine has no GPU {device}: name the station's with --arch, such as sm_87 for an Orin")
     ptxas = find_ptxas(capability, cuda_version(cuda) if cuda else None)
+    if not cuda and capability == here and any(here in release.archs for release in JETPACKS.values()):
+        # A desktop driver loads the code of any CUDA of its major version. A Jetson is safest with its own.
+        with closing(Device(device)) as jetson, suppress(UsageError):
+            ptxas = find_ptxas(capability, jetson.driver_version)
     return Station(target_for(capability), ptxas, device if here == capability else None)
 
 

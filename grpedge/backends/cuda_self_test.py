@@ -50,7 +50,7 @@ def make_self_test(model: Model, canvas: Canvas, grey: bool) -> SelfTest:
 
 
 def probe_picture(canvas: Canvas, grey: bool) -> np.ndarray:
-    """Blotches and scratches, darker than mid-grey and of another shape than the canvas: gamma, resize and pad all act."""
+    """Blotches and scratches, darker than mid-grey and not of the canvas's shape: gamma, resize and pad all act."""
     scale = min(1.25, _LONGEST_SIDE / max(canvas.height, canvas.width))
     height, width = max(8, round(0.875 * scale * canvas.height)), max(8, round(scale * canvas.width))
     random = np.random.default_rng(0)

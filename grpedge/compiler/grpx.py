@@ -94,7 +94,7 @@ def pack_program(
 
 
 def _place_regions(program: Program) -> tuple[dict[str, tuple[int, int]], bytes]:
-    """Each region's base and offset, and the file's Layout. What the host writes for a frame comes first, in one piece."""
+    """Each region's base and offset, and the file's Layout. What the host writes for a frame comes first."""
     ports = [port.region for port in (*program.inputs, *program.outputs)]
     places = {WEIGHTS: (_WEIGHTS_BASE, 0)} | {name: (_FIRST_PORT_BASE + i, 0) for i, name in enumerate(ports)}
     control = {

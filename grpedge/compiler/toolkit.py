@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import shutil
-import sysconfig
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -70,10 +70,9 @@ def find_ptxas(arch: int, cuda: int | None = None) -> Ptxas:
     oldest = _FIRST_CUDA.get(arch, OLDEST_CUDA)
     if cuda < oldest:
         raise UsageError(f"CUDA {version_text(cuda)}: a Program for sm_{arch} needs {version_text(oldest)} or later")
-    wheels = Path(sysconfig.get_path("platlib"))
     paths = [
-        *wheels.glob("nvidia/*/bin/ptxas"),
-        *wheels.glob("triton/backends/nvidia/bin/ptxas*"),
+        *(path for packages in sys.path for path in Path(packages).glob("nvidia/*/bin/ptxas")),
+        *own_path.parent.glob("ptxas*"),
         *Path("/usr/local").glob("cuda*/bin/ptxas"),
         *filter(None, [shutil.which("ptxas")]),
     ]

@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include <cmath>
-#include <cstring>
+#include <cstdlib>
 #include <utility>
 #include <vector>
 
@@ -13,9 +13,16 @@ struct Index {
 };
 thread_local Index threadIdx;
 Index blockIdx;
-pthread_barrier_t barrier;
+// Two take turns. With one, ThreadSanitizer takes a thread that wakes late to have waited for the others' next stretch
+// as well, and misses the races in it.
+pthread_barrier_t barriers[2];
+thread_local int barriers_reached, barriers_passed;
+const char* const skipped_barrier = std::getenv("SKIPPED_BARRIER");  // for showing that a race is seen
 
-void __syncthreads() { pthread_barrier_wait(&barrier); }
+void __syncthreads() {
+  if (skipped_barrier && barriers_reached++ == std::atoi(skipped_barrier)) return;
+  pthread_barrier_wait(&barriers[barriers_passed++ % 2]);
+}
 int __ffs(unsigned bits) { return __builtin_ffs(bits); }
 int atomicAdd(int* to, int value) { return __atomic_fetch_add(to, value, __ATOMIC_RELAXED); }
 unsigned atomicAnd(unsigned* to, unsigned value) { return __atomic_fetch_and(to, value, __ATOMIC_RELAXED); }
@@ -53,7 +60,7 @@ void launch(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, co
     invoke(thread.kernel, thread.values, std::index_sequence_for<Parameters...>());
     return nullptr;
   };
-  pthread_barrier_init(&barrier, nullptr, threads);
+  for (pthread_barrier_t& barrier : barriers) pthread_barrier_init(&barrier, nullptr, threads);
   std::vector<Thread> block(threads);
   for (blockIdx.x = 0; blockIdx.x < blocks; ++blockIdx.x) {
     for (unsigned index = 0; index < threads; ++index) {
@@ -62,7 +69,7 @@ void launch(void (*kernel)(Parameters...), unsigned blocks, unsigned threads, co
     }
     for (const Thread& thread : block) pthread_join(thread.handle, nullptr);
   }
-  pthread_barrier_destroy(&barrier);
+  for (pthread_barrier_t& barrier : barriers) pthread_barrier_destroy(&barrier);
 }
 
 }  // namespace

@@ -40,6 +40,9 @@ struct Log final : ILogger, ILoggerFinder {
   ILogger* findLogger() override { return this; }
 };
 
+long calls_of(const char* name) { return standin_calls ? standin_calls(name) : 0; }
+long live_handles() { return standin_live ? standin_live() : 0; }
+
 template <typename Capability>
 Capability& capability(IPluginV3& plugin, PluginCapabilityType type, const std::string& kind) {
   IPluginCapability* found = plugin.getCapabilityInterface(type);
@@ -141,10 +144,10 @@ void execute(IPluginV3OneRuntime& runtime, const std::vector<PluginTensorDesc>& 
   void* garbage = to_device(std::string(workspace, 0x7b), stream);
 
   const auto other_calls = [] {
-    long calls = standin_calls("");
+    long calls = calls_of("");
     for (const char* name :
          {"cuLaunchKernelEx", "cuCtxPushCurrent_v2", "cuCtxPopCurrent_v2", "cuThreadExchangeStreamCaptureMode"}) {
-      calls -= standin_calls(name);
+      calls -= calls_of(name);
     }
     return calls;
   };
@@ -200,14 +203,14 @@ int main(int count, char** words) {
   negotiate(build, tensors);
   const std::size_t workspace = build.getWorkspaceSize(nullptr, inputs, nullptr, build.getNbOutputs());
   plugin = round_trip(creator, std::move(plugin));
-  CHECK(plugin && standin_calls("") == 0);  // parsing an ONNX file needs no GPU
+  CHECK(plugin && calls_of("") == 0);  // parsing an ONNX file needs no GPU
 
   enter_primary_context();
   std::unique_ptr<IPluginV3> first(runtime_of(*plugin).attachToContext(nullptr));
   CHECK(first);
-  const long live = standin_live();
+  const long live = live_handles();
   const std::unique_ptr<IPluginV3> second(runtime_of(*plugin).attachToContext(nullptr));
-  CHECK(second && standin_live() == live);  // execution contexts share the weights
+  CHECK(second && live_handles() == live);  // execution contexts share the weights
   plugin.reset();
   first.reset();
   execute(runtime_of(*second), tensors, inputs, workspace, words[4]);

@@ -5,7 +5,11 @@ from functools import cache
 import cv2
 import numpy as np
 
+from grpedge.agreement import HALF, before_nms, compare
+from grpedge.backends.base import Options
+from grpedge.backends.cpu import CpuBackend
 from grpedge.backends.cuda_build import build_program, choose_target
+from grpedge.detections import Thresholds
 from grpedge.geometry import Canvas
 from grpedge.graph.architecture import Architecture
 from grpedge.graph.card import Card, Head
@@ -50,3 +54,16 @@ def tiny_program(arch="sm_87"):
 def blotches(height, width, seed=0):
     coarse = np.random.default_rng(seed).integers(0, 256, (height // 6 + 2, width // 6 + 2, 3), np.uint8)
     return cv2.resize(coarse, (width, height))
+
+
+@cache
+def reference_for(model):
+    return CpuBackend(model, Options("fp32"))
+
+
+def assert_agrees(found, frame, thresholds=None, model=None, canvas=CANVAS):
+    """The cpu back end finds the same, and that is something."""
+    thresholds = thresholds or Thresholds()
+    (expected,) = reference_for(model or tiny_model()).detect([frame], canvas, before_nms(thresholds))
+    agreement = compare(found, expected, thresholds, HALF, canvas)
+    assert agreement and agreement.matched, agreement

@@ -131,11 +131,13 @@ void pipeline() {
 
   // Each frame is still on its way on its caller's stream, and the two batches share one scratch memory.
   enter_primary_context();
+  const long waits = standin_calls("cuStreamWaitEvent");
   for (const std::string& bytes : pixels) {
     const CUstream stream = make_stream();
     const Frame on_device = frame_at(to_device(bytes, stream));
     detector.submit(&on_device, 1, stream);
   }
+  CHECK(standin_calls("cuStreamWaitEvent") == waits + 1);
   expect_error(ErrorCode::InvalidArgument, "two batches", [&] { detector.submit(&frame); });
   expect_error(ErrorCode::InvalidArgument, "collect the submitted", [&] { detector.detect(frame); });
   for (const Detections& each : expected) CHECK(same(detector.collect(), each));

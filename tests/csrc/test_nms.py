@@ -114,6 +114,13 @@ def test_nms_has_no_data_race_with_all_its_threads():
     check([crowd(4200, 2, classes=1), crowd(40, 3, grid=40)], Thresholds(0.01, 0.2, 12), under_thread_sanitizer)
 
 
+def test_a_missing_barrier_is_seen_as_a_race(monkeypatch):
+    monkeypatch.setenv("SKIPPED_BARRIER", "0")
+    monkeypatch.setenv("TSAN_OPTIONS", "halt_on_error=1")
+    with pytest.raises(AssertionError, match="data race"):
+        check([crowd(40, 3)], Thresholds(), under_thread_sanitizer)
+
+
 @settings(max_examples=500)
 @given(
     source=st.tuples(*[st.integers(1, 300) | st.integers(1, 2**30) | st.integers(1, 40).map(lambda n: 64 * n)] * 2),

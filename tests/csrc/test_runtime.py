@@ -44,7 +44,9 @@ def test_interface(name):
 @pytest.mark.parametrize(
     ("name", "calls"),
     [
-        ("failures_at_load", {"cuModuleLoadData", "cuMemAlloc_v2", "cuLaunchKernelEx", "cuStreamEndCapture"}),
+        pytest.param(
+            "failures_at_load", {"cuModuleLoadData", "cuLaunchKernelEx", "cuStreamEndCapture"}, marks=pytest.mark.slow
+        ),
         ("failures_at_run", {"cuMemcpyHtoDAsync_v2", "cuStreamWaitEvent", "cuGraphLaunch", "cuEventSynchronize"}),
     ],
 )

@@ -1,6 +1,10 @@
 // What the stand-in offers a test beyond the driver's API.
 #pragma once
 
+// These two are null on a real driver, where the plugin's harness also runs.
+#pragma weak standin_calls
+#pragma weak standin_live
+
 extern "C" {
 // Makes the driver call `calls_ahead` from now (0 is the next) return `result` and do nothing. -1 cancels that.
 void standin_fail(long calls_ahead, int result);

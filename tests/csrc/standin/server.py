@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from grpedge.compiler.host import run_kernel
+from grpedge.files import write_whole
 
 MAP_FIXED_NOREPLACE = 0x100000
 # Attributes in a cubin's .nv.info.NAME section.
@@ -76,7 +77,7 @@ class Function:
 
 class Client(socketserver.StreamRequestHandler):
     def handle(self):
-        self.modules, self.functions, self.effects = [], [], {}
+        self.modules, self.functions = [], []
         for line in self.rfile:
             verb, *words = line.decode().split()
             try:
@@ -107,12 +108,12 @@ class Client(socketserver.StreamRequestHandler):
         function = self.functions[int(words[0])]
         memory = self.expose([int(word) for word in words[split + 1 :]])
         before = [bytes(block) for block in memory]
-        key = function.digest, words[1:], hash(tuple(before))
-        if key not in self.effects:
+        effect = FOLDER / f"{hash((function.digest, words[1:], *before))}.effect"
+        if not effect.exists():
             self.run(function, *map(int, words[1:split]))
-            after = enumerate(map(bytes, memory))
-            self.effects[key] = {index: block for index, block in after if block != before[index]}
-        for index, block in self.effects[key].items():
+            changed = {index: block for index, block in enumerate(map(bytes, memory)) if block != before[index]}
+            write_whole(effect, pickle.dumps(changed), durable=False)
+        for index, block in pickle.loads(effect.read_bytes()).items():
             memory[index].raw = block
 
     def run(self, function, x, y, z, shared_bytes, *values):
