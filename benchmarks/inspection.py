@@ -33,11 +33,11 @@ from grpedge.inspection import (
 )
 from grpedge.inspection.bound import UnreachableError, caught, choose, rejected
 from grpedge.inspection.calibration import calibrate
-from grpedge.inspection.checks import fault_in, measure
+from grpedge.inspection.checks import fault_in, measure, to_grey
 from grpedge.inspection.normal import learn_limits, learn_normal
 from grpedge.pictures import find_pictures, read_picture
 
-app = typer.Typer(add_completion=False, help=__doc__)
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, help=__doc__)
 
 
 @app.command()
@@ -152,11 +152,11 @@ def escapes(dataset: Path, model: str, rates: list[float], part_gap: int | None 
 
 @app.command()
 def tiles(dataset: Path, model: str, rows: int = 10, columns: int = 8) -> None:
-    """Recall at IoU 0.5 on one frame that is put together from held-out pictures of one size, whole and in tiles."""
+    """Recall at IoU 0.5 on one grey frame made of held-out pictures of one size, whole and in tiles."""
     detector = Detector(model)
     labelled = open_dataset(dataset, None, detector.card)
     samples = list(itertools.islice(itertools.cycle(labelled.split()), rows * columns))
-    pictures = [read_picture(sample.path).pixels for sample in samples]
+    pictures = [to_grey(read_picture(sample.path).pixels, 8) for sample in samples]
     frame = np.vstack([np.hstack(pictures[row * columns : (row + 1) * columns]) for row in range(rows)])
     height, width = pictures[0].shape[:2]
     corners = [np.array((n % columns * width, n // columns * height) * 2) for n in range(len(samples))]
@@ -173,9 +173,10 @@ def tiles(dataset: Path, model: str, rows: int = 10, columns: int = 8) -> None:
 
     table = []
     for name, enabled in (("whole frame", False), ("tiles", True)):
-        recipe = Recipe(ModelChoice(model), tiles=TileSettings(enabled), frames=FrameLimits(check_frozen=False))
+        recipe = Recipe(ModelChoice(model), tiles=TileSettings(enabled))
         inspector = Inspector(recipe)
-        result = [inspector(frame) for _ in range(2)][-1]
+        inspector.warm_up(*frame.shape)
+        result = inspector(frame)
         found = result.views[0].found
         assert found is not None, result.reason
         table.append(row(f"{name} ({result.views[0].tiles})", found.boxes, found.class_ids, result.latency_ms / 1000))

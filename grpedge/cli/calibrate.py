@@ -5,7 +5,7 @@ from __future__ import annotations
 import shlex
 from dataclasses import asdict, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -74,7 +74,7 @@ def command(
     say(detector)
     rule = part_rule(part_pattern, part_gap, part_csv, part_column) or files.part_rule(start)
     if rule := rule or part_rule(None, None, None, None, detector.card):
-        grouping = rule.to_json() | ({} if rule.csv else {"column": None})
+        grouping: dict[str, Any] = rule.to_json() | ({} if rule.csv else {"column": None})
         start = replace(start, part=replace(start.part, **grouping))
     labelled = open_dataset(dataset, rule, detector.card)
     with progress() as bar:
@@ -102,7 +102,7 @@ def command(
         next_step(*inspect)
 
 
-def _starting_recipe(path: Path | None, model: str | None, **changes: str | None) -> Recipe:
+def _starting_recipe(path: Path | None, model: str | None, **changes: Any) -> Recipe:
     from grpedge.graph.model import bundled_names
     from grpedge.inspection import ModelChoice, Recipe
 

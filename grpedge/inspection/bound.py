@@ -73,11 +73,11 @@ def upper_bound(parts: int, confidence: float, *escapes: int) -> float:
 
 
 def rejected(critical: np.ndarray, reviews: np.ndarray) -> np.ndarray:
-    return (critical >= reviews).any(axis=1)
+    return np.asarray((critical >= reviews).any(axis=1))
 
 
 def caught(bad: np.ndarray, reviews: np.ndarray) -> np.ndarray:
-    return (bad >= reviews).any(axis=2).all(axis=1)
+    return np.asarray((bad >= reviews).max(axis=2).min(axis=1))
 
 
 def choose(bad: np.ndarray, good: np.ndarray, max_escape: float, confidence: float) -> Choice:
@@ -118,7 +118,7 @@ def _round_down(score: float) -> float:
 
 
 def _shortfall(bad: np.ndarray, max_escape: float, confidence: float) -> str:
-    count, unseen = len(bad), int((~bad.any(axis=2).all(axis=1)).sum())
+    count, unseen = len(bad), int((bad.max(axis=2).min(axis=1) == 0).sum())
     needed = parts_needed(max_escape, confidence)
     claim = f"an escape rate of at most {max_escape * 100:g}% with {confidence * 100:g}% confidence"
     if count < needed:

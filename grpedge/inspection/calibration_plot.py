@@ -50,9 +50,7 @@ def plot_calibration(calibration: Calibration, path: Path) -> None:
         false_rejects = [rejected(good, level * choice.weights).mean() for level in levels]
         scores.plot(levels, false_rejects, color=_ORANGE, label="good parts rejected")
         axes.plot(escapes, false_rejects, color=_BLUE)
-        axes.plot(
-            shown.escaped / len(bad), shown.false_rejects / len(good), "o", color="black", label="chosen", clip_on=False
-        )
+        axes.plot(shown.escaped / len(bad), shown.false_rejects / len(good), "o", color="black", clip_on=False)
         axes.axvline(shown.max_escape, color=_GREY, linestyle="--", linewidth=1, label=limit)
         axes.set(xlabel="bad parts that pass", ylabel="good parts rejected", xlim=(-0.01, 1))
         axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -60,6 +58,12 @@ def plot_calibration(calibration: Calibration, path: Path) -> None:
         axes.set_ylim(-0.01, 1.01)
         axes.yaxis.set_major_formatter(PercentFormatter(1))
         axes.grid(alpha=0.25)
-        axes.legend(loc="best", fontsize="small")
+    figure.legend(
+        *scores.get_legend_handles_labels(),
+        loc="outside lower center",
+        ncols=5 if trade else 4,
+        frameon=False,
+        fontsize="small",
+    )
     with staged(path) as stage:
         figure.savefig(stage, dpi=120)

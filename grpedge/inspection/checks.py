@@ -19,7 +19,7 @@ from grpedge.tiling import Tiling
 
 LIT_LEVEL = 24  # above video's black of 16, with noise
 SATURATED_LEVEL = 250
-_BRIGHT_LEVEL = 80  # an overexposed part is above this, and its dark background still below
+_BRIGHT_LEVEL = 160  # an overexposed part is above this, and its dark background still below
 _LEAST_BRIGHT = 0.2  # of the frame: a glint on a dark part is no overexposure
 _SAMPLE_PIXELS = 400 * 400
 _NOISE_VARIANCE = 9.0  # what a sensor adds at most; grain beyond it is the part's own texture
@@ -135,7 +135,9 @@ def _blank(half: np.ndarray, turned: np.ndarray) -> float:
     missing = 0
     for start, end in np.flatnonzero(np.diff(flat, prepend=False, append=False)).reshape(-1, 2).tolist():
         inside, beside = (start, start - 1) if start else (end - 1, end)
-        if beside < len(half) and np.mean(cv2.absdiff(half[beside], half[inside]) > 6) >= 0.25:
+        # Black and white may be the scene's own, fading in. No other level is ever so even.
+        step = 1 if LIT_LEVEL <= half[inside, 0] < SATURATED_LEVEL else 6
+        if beside < len(half) and np.mean(cv2.absdiff(half[beside], half[inside]) > step) >= 0.25:
             missing += end - start
     return missing / len(half)
 

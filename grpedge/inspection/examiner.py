@@ -30,7 +30,7 @@ _MAX_CAMERAS = 4096
 def open_detector(recipe: Recipe, backend: str | None = None, **options: Any) -> Detector:
     """The recipe's model, refused if the file is another than the one that it names by hash."""
     model = recipe.model
-    settings = {
+    settings: dict[str, Any] = {
         "iou": model.iou,
         "size": model.size,
         "precision": model.precision,

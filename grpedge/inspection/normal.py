@@ -15,7 +15,7 @@ from grpedge.inspection.recipe import FrameLimits, Normal
 NO_LIMITS = FrameLimits(
     min_lit=0, max_saturated=1, max_blank=1, min_sharpness=0, min_detail=0, ring_level=(0, 255), check_frozen=False
 )
-_FEWEST_TO_TIGHTEN = 50  # parts: fewer say too little about how much frames vary
+_FEWEST_PARTS = 20  # to tighten a limit: fewer say too little about how much frames vary
 _MOST_FAULTY = 0.1  # if more frames than this break a default limit, that is how the product looks
 
 
@@ -24,6 +24,7 @@ class _Room(NamedTuple):
 
     least: Callable[[float], float]
     ample: Callable[[float, float], float]  # of the worst and the median
+    fewest_parts: int = _FEWEST_PARTS
 
 
 _ROOMS = {
@@ -33,15 +34,14 @@ _ROOMS = {
     "max_saturated": _Room(lambda worst: 0.4 + 0.6 * worst, lambda worst, _: 0.7 + 0.3 * worst),
     "max_blank": _Room(lambda worst: min(1, 1.25 * worst), lambda *_: 1),
     # The more the frames vary, the further below the worst of them the next may be.
-    "min_sharpness": _Room(lambda worst: 0.7 * worst, lambda worst, usual: worst * min(0.7, 0.8 * worst / usual)),
-    "min_detail": _Room(lambda worst: 0.6 * worst, lambda worst, usual: worst * min(0.5, 0.8 * worst / usual)),
+    "min_sharpness": _Room(lambda worst: 0.7 * worst, lambda worst, usual: worst * min(0.7, 0.8 * worst / usual), 50),
+    "min_detail": _Room(lambda worst: 0.6 * worst, lambda worst, usual: worst * min(0.5, 0.8 * worst / usual), 50),
 }
 
 
 def learn_limits(parts: Sequence[Sequence[Look]], given: FrameLimits) -> FrameLimits:
     """Limits that the sound frames of these parts keep with room to spare. Those that `given` has changed stay."""
     looks, defaults = [look for part in parts for look in part], FrameLimits()
-    enough = len(parts) >= _FEWEST_TO_TIGHTEN
     values = {key: np.array([getattr(look, key[4:]) for look in looks]) for key in _ROOMS}
     sound = np.ones(len(looks), bool)
     for key, measured in values.items():
@@ -53,10 +53,12 @@ def learn_limits(parts: Sequence[Sequence[Look]], given: FrameLimits) -> FrameLi
         looser, tighter = (min, max) if key.startswith("min") else (max, min)
         worst, usual = float(looser(values[key][sound])), max(float(np.median(values[key][sound])), 1e-9)
         limit = looser(getattr(defaults, key), room.least(worst))
-        learned[key] = round(float(tighter(limit, room.ample(worst, usual)) if enough else limit), 3)
+        if len(parts) >= room.fewest_parts:
+            limit = tighter(limit, room.ample(worst, usual))
+        learned[key] = round(float(limit), 3)
     if len({(look.width, look.height) for look in looks}) == 1:
         learned |= {"min_width": looks[0].width, "min_height": looks[0].height}
-    if enough and (levels := [look.ring_level for look in looks if look.ring_level is not None]):
+    if len(parts) >= _FEWEST_PARTS and (levels := [look.ring_level for look in looks if look.ring_level is not None]):
         learned["ring_level"] = (round(0.6 * min(levels), 1), round(min(255.0, 1.6 * max(levels)), 1))
     return replace(
         given, **{key: value for key, value in learned.items() if getattr(given, key) == getattr(defaults, key)}

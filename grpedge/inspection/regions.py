@@ -91,7 +91,7 @@ class Area:
                 near, far = np.maximum(near, bounds[:2]), np.minimum(far, bounds[2:])
             points = near[:, :, None] + (far - near)[:, :, None] * steps
             x, y = points[:, 0, None, :], points[:, 1, :, None]
-            inside = (far >= near).all(axis=1)[:, None, None]
+            inside = (far >= near).min(axis=1)[:, None, None]
             if region:
                 inside = inside & _contains(region, centre, x, y)
             for ignored in self.ignore:

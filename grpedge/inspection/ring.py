@@ -45,7 +45,7 @@ def locate(frame: Frame, region: Region, given: Point | None) -> Located | None:
     ):
         circle, confirmed = _fit(reduced, x, y, radius, reach)
         if not confirmed and reach > _NEAR:
-            circle, confirmed = _fit(reduced, *circle.tolist(), _NEAR)
+            circle, confirmed = _fit(reduced, circle[0], circle[1], circle[2], _NEAR)
         if confirmed and EDGE_RANGE[0] - 0.05 <= circle[2] / _RADIUS <= EDGE_RANGE[1] + 0.05:
             inner, outer = region.ring
             band = _polar(reduced, circle[:2], (inner + (outer - inner) * _ACROSS) / zoom)
@@ -62,7 +62,7 @@ def _proposals(reduced: np.ndarray) -> Iterator[Proposal]:
     darkest, brightest = cv2.minMaxLoc(thumbnail)[:2]
     strong = max(12.0, 0.4 * (brightest - darkest))
     circles = cv2.HoughCircles(thumbnail, cv2.HOUGH_GRADIENT, 1, 2, None, strong, 10, low, high)
-    rough = [] if circles is None else circles[0, :4, :2] * 2 - 1
+    rough = np.empty((0, 2)) if circles is None else circles[0, :4, :2] * 2 - 1
     yield from ((x, y, _RADIUS * sum(EDGE_RANGE) / 2, _FAR) for x, y in rough)
     for centre in rough:
         yield from _around(reduced, centre)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +20,7 @@ WEAKEST_PIECE = 0.25  # of a defect's best score: a piece that scores less does 
 _SHRINK = 1.25  # how far below the smallest scale of its training a model is trusted with a whole frame
 _SCALES_UNKNOWN = {"scale": 1.0, "min_scale": 0.4}  # for a model that does not record them
 _NEAR_EDGE = 0.04  # of a tile's side: a box that ends this near to a seam may be cut by it
+_OUTWARD = np.array([-1, -1, 1, 1])
 
 
 def tiling_for(detector: Detector, settings: TileSettings, height: int, width: int) -> Tiling | None:
@@ -40,30 +43,31 @@ def detect_in_tiles(detector: Detector, frame: Frame, windows_xyxy: np.ndarray) 
 
 
 def join(found: Sequence[Detections], windows_xyxy: np.ndarray, width: int, height: int) -> Detections:
-    """Each tile's detections as the frame's. The pieces of a defect become their union, with their best score.
+    """Each tile's detections as the frame's. A defect has its best piece's score, and its box goes on across seams.
 
     Defects are grown from the best piece down. So those that score at least t depend only on the pieces that score at
     least t * WEAKEST_PIECE, and a calibration at a low threshold sees the very boxes that a station will.
     """
-    pieces = [
-        each.boxes + np.tile(window[:2], 2).astype(np.float32) for each, window in zip(found, windows_xyxy, strict=True)
-    ]
-    boxes = np.concatenate(pieces)
-    scores, class_ids = (
-        np.concatenate([each.scores for each in found]),
-        np.concatenate([each.class_ids for each in found]),
+    found = [_in_frame(each, tile, windows_xyxy) if len(each) else each for tile, each in enumerate(found)]
+    boxes, scores, class_ids = (
+        np.concatenate([getattr(each, name) for each in found]) for name in ("boxes", "scores", "class_ids")
     )
-    links = _links(pieces, [each.class_ids for each in found], windows_xyxy)
-    taken, best = set(), []
+    tiles = np.repeat(np.arange(len(found)), [len(each) for each in found])
+    links, taken, best = _links(found, windows_xyxy), set(), []
     for seed in np.argsort(-scores, kind="stable").tolist():
         if seed in taken:
             continue
         taken.add(seed)
         members = [seed]
         for member in members:
-            fresh = [other for other in links.get(member, ()) if other not in taken]
-            taken.update(fresh)
-            members += [other for other in fresh if scores[other] >= scores[seed] * WEAKEST_PIECE]
+            for other in sorted(set(links.get(member, ())) - taken, key=lambda piece: (-scores[piece], piece)):
+                taken.add(other)
+                # A second opinion on what one tile saw would only swell the box: a piece must show more of the defect.
+                goes_on = ((boxes[other] - windows_xyxy[tiles[member]]) * _OUTWARD > 0).any()
+                if goes_on and scores[other] >= scores[seed] * WEAKEST_PIECE:
+                    rivals = [each for each in members if tiles[each] == tiles[other]]
+                    if not _alike(boxes[[other]], boxes[rivals]).any():
+                        members.append(other)
         if len(members) > 1:
             boxes[seed] = *boxes[members, :2].min(axis=0), *boxes[members, 2:].max(axis=0)
         best.append(seed)
@@ -71,21 +75,35 @@ def join(found: Sequence[Detections], windows_xyxy: np.ndarray, width: int, heig
     return Detections(boxes[best], scores[best], class_ids[best], found[0].class_names, width, height, capped)
 
 
-def _links(pieces: list[np.ndarray], class_ids: list[np.ndarray], windows: np.ndarray) -> dict[int, list[int]]:
+def _neighbours(tile: int, windows: np.ndarray) -> list[int]:
+    """The other tiles that overlap one. They come row by row."""
+    x1, y1, x2, y2 = windows[tile]
+    rows = np.arange(bisect_right(windows[:, 3], y1), bisect_left(windows[:, 1], y2))
+    return rows[(windows[rows, 0] < x2) & (windows[rows, 2] > x1) & (rows != tile)].tolist()
+
+
+def _in_frame(found: Detections, tile: int, windows: np.ndarray) -> Detections:
+    """In the frame's pixels, less the boxes at the tile's edge that a neighbour has in full view, and judges better."""
+    own = windows[tile]
+    boxes = found.boxes + np.tile(own[:2], 2).astype(np.float32)
+    others = windows[_neighbours(tile, windows), None]
+    inside = ((boxes - others) * _OUTWARD <= 0).all(axis=2)
+    seen_better = inside & _cut(boxes, own, others) & ~_cut(boxes, others, own)
+    return replace(found, boxes=boxes).select(seen_better.sum(axis=0) == 0)
+
+
+def _links(found: Sequence[Detections], windows: np.ndarray) -> dict[int, list[int]]:
     """For each piece, the pieces in neighbouring tiles that show the same defect."""
-    firsts = np.cumsum([0, *map(len, pieces)])
-    occupied = np.flatnonzero(np.diff(firsts))
-    tops = windows[occupied, 1]
+    firsts = np.cumsum([0, *map(len, found)])
     links: dict[int, list[int]] = {}
-    for place, one in enumerate(occupied):
-        later = occupied[place + 1 : np.searchsorted(tops, windows[one, 3])]
-        for other in later[(windows[later, 0] < windows[one, 2]) & (windows[later, 2] > windows[one, 0])]:
-            same = _same_defect(pieces[one], windows[one], pieces[other], windows[other])
-            for a, b in (
-                np.argwhere(same & (class_ids[one][:, None] == class_ids[other])) + firsts[[one, other]]
-            ).tolist():
-                links.setdefault(a, []).append(b)
-                links.setdefault(b, []).append(a)
+    for one in np.flatnonzero(np.diff(firsts)).tolist():
+        for other in _neighbours(one, windows):
+            if other > one and len(found[other]):
+                same = _same_defect(found[one].boxes, windows[one], found[other].boxes, windows[other])
+                same &= found[one].class_ids[:, None] == found[other].class_ids
+                for a, b in (np.argwhere(same) + firsts[[one, other]]).tolist():
+                    links.setdefault(a, []).append(b)
+                    links.setdefault(b, []).append(a)
     return links
 
 
@@ -95,15 +113,17 @@ def _same_defect(
     """Two tiles can agree only about the strip that they share, so boxes are compared there."""
     near, far = np.maximum(first_window[:2], second_window[:2]), np.minimum(first_window[2:], second_window[2:])
     one, other = (np.clip(boxes, np.tile(near, 2), np.tile(far, 2)) for boxes in (first, second))
-    shared = box_intersections(one, other)
-    alike = shared >= 0.5 * np.minimum(box_areas(one)[:, None], box_areas(other))
     # The boxes of a slanting scratch's two halves meet only at their corners.
     both_cut = _cut(first, first_window, second_window)[:, None] & _cut(second, second_window, first_window)
-    return (shared > 0) & (alike | both_cut)
+    return _alike(one, other) | (both_cut & (box_intersections(one, other) > 0))
+
+
+def _alike(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """For each pair, whether more than half of the smaller box lies in the other."""
+    return box_intersections(first, second) > 0.5 * np.minimum(box_areas(first)[:, None], box_areas(second))
 
 
 def _cut(boxes: np.ndarray, window: np.ndarray, neighbour: np.ndarray) -> np.ndarray:
-    """Which boxes reach an edge of their tile beyond which the neighbour goes on."""
-    outward = np.array([-1, -1, 1, 1])
-    slack = _NEAR_EDGE * np.tile(window[2:] - window[:2], 2)
-    return (((window - boxes) * outward <= slack) & ((neighbour - window) * outward > 0)).any(axis=1)
+    """Which boxes reach an edge of their tile beyond which the neighbour goes on. Windows broadcast."""
+    slack = _NEAR_EDGE * np.tile(window[..., 2:] - window[..., :2], 2)
+    return np.asarray((((window - boxes) * _OUTWARD <= slack) & ((neighbour - window) * _OUTWARD > 0)).any(axis=-1))

@@ -115,6 +115,7 @@ def test_the_genicam_example_runs_on_a_simulated_camera(tmp_path):
     assert example.returncode == 0 and parts == list(range(parts[0], parts[0] + len(parts)))
 
 
+@pytest.mark.slow
 def test_ray_scores_an_archive_as_one_detector_would(tmp_path, picture):
     pytest.importorskip("ray")
     table = pytest.importorskip("pyarrow.parquet")

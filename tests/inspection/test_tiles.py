@@ -55,3 +55,14 @@ def test_the_boxes_above_a_score_do_not_depend_on_how_low_the_detector_looked(se
     low = join(tiles, windows, 260, 180)
     high = join([each.select(each.scores >= score * WEAKEST_PIECE) for each in tiles], windows, 260, 180)
     assert np.array_equal(low.boxes[low.scores >= score], high.boxes[high.scores >= score])
+
+
+def test_a_box_at_a_tiles_edge_is_left_to_the_neighbour_that_sees_all_round_it():
+    def tile(*boxes):
+        return Detections(
+            np.array(boxes, np.float32).reshape(-1, 4), np.ones(len(boxes)), np.zeros(len(boxes), int), (), 100, 100
+        )
+
+    windows = Tiling(100, 100).windows(100, 180)
+    found = join([tile([92, 10, 100, 20], [60, 40, 100, 50], [0, 70, 9, 80]), tile()], windows, 180, 100)
+    assert found.boxes.tolist() == [[60, 40, 100, 50], [0, 70, 9, 80]]
