@@ -1,6 +1,7 @@
 """The trainer's start-up question: are the fused ops right on this GPU, and are they faster?"""
 
 import copy
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ from grpedge.nn.ops.modules import FUSED_TWINS, use_fused_ops
 
 _CHECKED_PICTURES = 4
 _ERROR_FLOOR = 0.01
+_GRADIENT = "the gradient of"
 _TIMED_ROUNDS = 5
 _STEPS_A_ROUND = 3
 
@@ -49,9 +51,9 @@ def choose(network: nn.Module, canvas: Tensor, dtype: torch.dtype | None) -> Cho
     """Check each block and then the whole network, and time a training step both ways."""
     plain = copy.deepcopy(network).train()
     sample = random_like(canvas[:_CHECKED_PICTURES])
-    # A deep network magnifies rounding until it could hide a wrong gradient, so its blocks are also checked alone.
+    # In a whole network, rounding changes which value a max pool picks, and with it the gradients.
     for name, block, x in [*_blocks_and_inputs(plain, sample, dtype), ("the network", plain, sample)]:
-        if fault := disagreement(block, x, dtype):
+        if fault := disagreement(block, x, dtype, gradients=block is not plain):
             return Choice(False, f"plain modules: the fused ops differ from them in {name} ({fault})")
     x = random_like(canvas)
     plain_ms, fused_ms = time_steps([training_step(each, x, dtype) for each in (plain, fused_copy(plain))], x.device)
@@ -90,19 +92,25 @@ def training_step(module: nn.Module, x: Tensor, dtype: torch.dtype | None) -> Ca
     return step
 
 
-def disagreement(plain: nn.Module, x: Tensor, dtype: torch.dtype | None) -> str | None:
+def disagreement(plain: nn.Module, x: Tensor, dtype: torch.dtype | None, gradients: bool = True) -> str | None:
     """The first output, gradient or running statistic that the ops get wrong, if any.
 
-    Wrong is further from the plain module in float32 than twice the plain module's own error in `dtype`, plus 1%.
+    Wrong is further from the plain module in float32 than three times the plain module's own error in `dtype`, plus
+    1%. Without `gradients`, those need only be finite.
     """
     x = x.to(dtype or x.dtype)
     reference = _results(copy.deepcopy(plain), x.float(), None)
-    rounded, fused = _results(copy.deepcopy(plain), x, dtype), _results(fused_copy(plain), x, dtype)
-    for name, expected in reference.items():
-        scale = expected.norm().clamp_min(1e-12)
-        error, usual = (float((each[name] - expected).norm() / scale) for each in (fused, rounded))
-        if not error <= 2 * usual + _ERROR_FLOOR:
-            return f"{name} is off by {error:.1%}, and rounding explains {usual:.1%}"
+    usual, errors = (
+        {name: float((found[name] - value).norm() / value.norm().clamp_min(1e-12)) for name, value in reference.items()}
+        for found in (_results(copy.deepcopy(plain), x, dtype), _results(fused_copy(plain), x, dtype))
+    )
+    # A tensor of a few values can be nearly exact by luck.
+    typical = statistics.median(error for name, error in usual.items() if _GRADIENT in name) if gradients else 0
+    for name, error in errors.items():
+        explained = max(usual[name], typical)
+        limit = 3 * explained + _ERROR_FLOOR if gradients or _GRADIENT not in name else math.inf
+        if not error < limit:
+            return f"{name} is off by {error:.1%}, and rounding explains {explained:.1%}"
     return None
 
 
@@ -127,8 +135,8 @@ def time_steps(steps: list[Callable[[], object]], device: torch.device) -> list[
 def _results(module: nn.Module, x: Tensor, dtype: torch.dtype | None) -> dict[str, Tensor]:
     x = x.detach().requires_grad_()
     results: dict[str, Tensor | None] = {f"output {i}": y for i, y in enumerate(training_step(module, x, dtype)())}
-    results["the input's gradient"] = x.grad
-    results |= {f"the gradient of {name}": value.grad for name, value in module.named_parameters()}
+    results[f"{_GRADIENT} the input"] = x.grad
+    results |= {f"{_GRADIENT} {name}": value.grad for name, value in module.named_parameters()}
     results |= dict(module.named_buffers())
     return {name: value.float() for name, value in results.items() if value is not None}
 

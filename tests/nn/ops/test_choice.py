@@ -5,7 +5,9 @@ import pytest
 import torch
 from torch import nn
 
+from grpedge.graph.architecture import Architecture
 from grpedge.nn import blocks
+from grpedge.nn.network import Network
 from grpedge.nn.ops import Choice, ConvUnit, accelerate, choice, conv
 
 CANVAS = torch.empty(2, 3, 8, 8)
@@ -57,3 +59,13 @@ def test_on_a_gpu_it_switches_on_success_and_survives_a_failure(monkeypatch):
     monkeypatch.setattr(choice, "choose", lambda *_: Choice(True, "faster"))
     assert accelerate(plain, canvas).fused
     assert type(plain[0]) is ConvUnit
+
+
+@pytest.mark.slow
+def test_a_whole_network_passes_in_half_precision_and_matches_in_float32(launches, monkeypatch):
+    monkeypatch.setattr(choice, "time_steps", lambda *_: [2.0, 1.0])
+    whole = Network(Architecture((8, 16, 16, 32, 32), (1, 1, 2, 1), 1), 2).to(memory_format=torch.channels_last)
+    canvas = choice.random_like(torch.empty(3, 3, 64, 64))
+    assert choice.disagreement(whole, canvas, None) is None
+    result = choice.choose(whole, canvas, torch.float16)
+    assert result.fused, result.reason

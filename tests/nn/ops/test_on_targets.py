@@ -1,5 +1,7 @@
 """The training kernels as Triton's JIT compiles them for real GPUs, from the very arguments that the ops pass."""
 
+import os
+import sys
 from types import SimpleNamespace
 
 import pytest
@@ -9,6 +11,7 @@ from grpedge.compiler.targets import target_for
 from grpedge.nn import ops
 from grpedge.nn.ops import library
 from grpedge.nn.ops.choice import training_step
+from tests.csrc.native import ROOT, run
 
 triton = pytest.importorskip("triton")
 GEMMS = {"conv", "pconv", "weight_gradient"}
@@ -77,3 +80,14 @@ def test_tensor_cores_wide_loads_and_no_spills(compiled, module, channels, arch,
         assert cubin.load_bytes == 16 or name == "merge_statistics", name
         if name in GEMMS:
             assert cubin.async_copies and any("MMA" in opcode for opcode in cubin.instructions), name
+
+
+@pytest.mark.slow
+def test_the_kernels_are_right_and_compile_under_triton_3_6():
+    oldest = ROOT / ".cache" / "triton-3.6"
+    if not oldest.is_dir():
+        pytest.skip(f"needs `pip install --no-deps --target {oldest} triton==3.6.0`")
+    files = [f"tests/nn/ops/test_{name}.py" for name in ("on_targets", "conv", "batch_norm", "gamma")]
+    run(
+        sys.executable, "-m", "pytest", "-m", "not slow", *files, cwd=ROOT, env=os.environ | {"PYTHONPATH": str(oldest)}
+    )
