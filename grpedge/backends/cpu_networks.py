@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, int8_weight_steps, openvino
+from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, openvino, sums_int8_exactly
 from grpedge.backends.tensorrt_bindings import VARIANT_KEY
 from grpedge.errors import InputError
 from grpedge.files import sha256_of
@@ -39,18 +39,20 @@ class Networks(Protocol):
 
 
 class ModelNetworks:
+    """`as_exported` rounds INT8 weights as an ONNX or OpenVINO export does."""
+
     canvas: Canvas | None = None
     takes_grey = True
 
-    def __init__(self, model: Model) -> None:
-        self._model = model
+    def __init__(self, model: Model, as_exported: bool = False) -> None:
+        self._model, self._as_exported = model, as_exported
         self.card = model.card
         self.precisions = [*(["int8"] if model.int8 else []), "fp32", *half_precisions()]
         self.weight_bytes = 4 * sum(value.size for value in model.state.values())
 
     @cached_property
     def identity(self) -> str:
-        digest = hashlib.sha256(repr((self._model.nodes, self._model.outputs)).encode())
+        digest = hashlib.sha256(repr((self._model.nodes, self._model.outputs, self._as_exported)).encode())
         for tensors in (self._model.state, self._model.int8):
             for name in sorted(tensors):
                 digest.update(name.encode())
@@ -61,10 +63,11 @@ class ModelNetworks:
         return digest.hexdigest()
 
     def build(self, canvas: Canvas, grey: bool, precision: str) -> Any:
-        from grpedge.graph.onnx_cpu import Target, cpu_form
+        from grpedge.graph.onnx_cpu import ANY_PROCESSORS_STEPS, Target, cpu_form
 
         int8 = self._model.int8 if precision == "int8" else {}
-        target = Target(canvas, grey, int8, int8_weight_steps(), channels_last=bool(int8) or has_wide_vectors())
+        steps = ANY_PROCESSORS_STEPS if self._as_exported or not sums_int8_exactly() else 127
+        target = Target(canvas, grey, int8, steps, channels_last=bool(int8) or has_wide_vectors())
         return core().read_model(cpu_form(self._model.graph, target).SerializeToString())
 
 
@@ -77,7 +80,8 @@ class ExportedNetworks:
         self._path = path
         self._network = read_export(path)
         try:
-            facts = {key: value.astype(str) for key, value in self._network.get_rt_info()["framework"].value.items()}
+            keys = "grpedge_portable", "grpedge_card", "pad", "precision"
+            facts = {key: self._network.get_rt_info(["framework", key]).astype(str) for key in keys}
             if facts["grpedge_portable"] != EXPORT_VERSION:
                 raise InputError(f"{path} has export format {facts['grpedge_portable']}: upgrade grpedge")
             self.card = Card.from_json(json.loads(facts["grpedge_card"]))

@@ -76,10 +76,10 @@ def has_wide_vectors() -> bool:
     return "avx512bw" in _features()
 
 
-def int8_weight_steps() -> int:
-    """Without VNNI, x86 adds pairs of products in 16 bits, which overflow unless the weights keep to 7."""
+def sums_int8_exactly() -> bool:
+    """Whether products of bytes are summed in 32 bits. x86 before VNNI saturates at 16."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")
-    return 63 if x86 and not {"avx512_vnni", "avx_vnni"} & _features() else 127
+    return not x86 or bool({"avx512_vnni", "avx_vnni"} & _features())
 
 
 def openvino_config(precision: str = "fp32", threads: int | None = None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from grpedge.preprocess import to_canvas, to_rgb_planes
 
 
 def plain_onnx(model: Model, canvas: Canvas, int8: Mapping[str, np.ndarray] | None = None) -> bytes:
-    builder = OnnxBuilder(int8=int8)
+    builder = OnnxBuilder(int8=int8, unsigned=True)
     builder.input(model.nodes[0].name, np.float32, [1, 3, canvas.height, canvas.width])
     builder.layers(model.graph)
     for index, name in enumerate(model.outputs):

@@ -60,6 +60,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Measure latency and throughput on this machine, from a frame in memory to its boxes."""
+    from grpedge.bench.plot import check_plot_path, plot_report
     from grpedge.bench.run import Benchmark, Plan, model_file
     from grpedge.cli.bench_tables import print_report
     from grpedge.detector import Detector
@@ -67,8 +68,7 @@ def command(
     plan = Plan(seconds, _batches(batch), pace, peers, details, device, threads)
     if budget_ms is not None and not budget_ms > 0:
         raise UsageError(f"budget {budget_ms} ms: it must be above 0")
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise UsageError(f"{plot}: a plot's name ends in .png, .svg or .pdf")
+    check_plot_path(plot)
     for path in filter(None, (output, plot)):
         refuse_existing(path, overwrite)
     sides, verdict = camera_sides(frame), None
@@ -91,8 +91,6 @@ def command(
     if output:
         write_whole(output, json.dumps(report, indent=2) + "\n")
     if plot:
-        from grpedge.bench.plot import plot_report
-
         plot_report(report, plot)
     print_json(report) if as_json else print_report(report, kernel)
     if not report["detections_per_picture"]:

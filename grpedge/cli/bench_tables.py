@@ -11,11 +11,11 @@ _MARKS = ("p50_ms", "p99_ms", "worst_ms")
 
 def print_report(report: Mapping[str, Any], kernel: str | None = None) -> None:
     """`kernel` picks the launches to list. Without it, the slowest few are."""
-    machine = report["machine"]
+    machine, found = report["machine"], report["detections_per_picture"]
     facts = {
         "model": f"{report['model']} at {report['canvas']}, {report['backend']} back end, {report['precision']}",
         "hardware": f"{report['hardware']}; {machine.get('board', machine['system'])}, {machine['cores']} cores",
-        "pictures": f"{report['pictures']} of {report['frame']}, {report['detections_per_picture']:.1f} detections each",
+        "pictures": f"{report['pictures']} of {report['frame']}, {found:.1f} detections each",
         "checked": report["checked"],
     }
     for name in ("cold_start", "under_load"):
@@ -57,9 +57,8 @@ def print_report(report: Mapping[str, Any], kernel: str | None = None) -> None:
 
 def _print_breakdown(report: Mapping[str, Any], kernel: str | None) -> None:
     roofline, launches = report["roofline"], report["launches"]
-    print(
-        f"\nRoofline: {roofline['flops_per_s'] / 1e9:,.0f} GFLOP/s and {roofline['bytes_per_s'] / 1e9:,.0f} GB/s, {roofline['source']}"
-    )
+    peaks = f"{roofline['flops_per_s'] / 1e9:,.0f} GFLOP/s and {roofline['bytes_per_s'] / 1e9:,.0f} GB/s"
+    print(f"\nRoofline: {peaks}, {roofline['source']}")
     _print_times("stage", report["stages"])
     if kernel is None:
         _print_times("slowest launches", sorted(launches, key=lambda row: -row["ms"])[:_LAUNCHES_SHOWN])

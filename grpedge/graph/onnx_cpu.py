@@ -27,6 +27,7 @@ from grpedge.graph.onnx_form import OnnxBuilder
 _VECTOR_CHANNELS = 16
 _MOST_PIXELS_A_CELL = 4
 _TO_NHWC, _TO_NCHW = [0, 2, 3, 1], [0, 3, 1, 2]
+ANY_PROCESSORS_STEPS = 63  # without VNNI, x86 adds pairs of products in 16 bits, which larger weights overflow
 _UNIT = 0.5  # the scale that OpenVINO is told for every INT8 piece; it would drop a scale of 1
 
 
@@ -37,7 +38,7 @@ class Target:
     canvas: Canvas
     grey: bool
     int8: Mapping[str, np.ndarray]
-    weight_steps: int = 127
+    weight_steps: int = ANY_PROCESSORS_STEPS
     channels_last: bool = True
 
 
@@ -59,22 +60,33 @@ def cpu_form(graph: Graph, target: Target) -> onnx.ModelProto:
 
     A colour canvas is 1 x H x W x 3 in BGR order. A grey one is 1 x H/2 x W/2 x 4, each cell 2 x 2 pixels.
     """
-    return _Rewriter(graph, target).run()
+    builder, canvas, (cell, channels) = OnnxBuilder(), target.canvas, (2, 4) if target.grey else (1, 3)
+    shape = [1, canvas.height // cell, canvas.width // cell, channels]
+    heads = cpu_layers(builder, graph, target, builder.input("canvas", np.uint8 if target.int8 else np.float32, shape))
+    for head, name in zip(heads, graph.outputs, strict=True):
+        made = graph.shapes[name]
+        builder.output(head, head, np.float32, [1, canvas.height // made.stride, canvas.width // made.stride, made.channels])
+    return builder.finish()
+
+
+def cpu_layers(builder: OnnxBuilder, graph: Graph, target: Target, canvas: str) -> list[str]:
+    """The layers of `cpu_form`. Without `channels_last` they take any batch and any canvas."""
+    return _Rewriter(builder, graph, target).run(canvas)
 
 
 class _Rewriter:
-    def __init__(self, graph: Graph, target: Target) -> None:
+    def __init__(self, builder: OnnxBuilder, graph: Graph, target: Target) -> None:
         self._graph, self._target, self._int8 = graph, target, target.int8
-        self._builder = OnnxBuilder()
+        self._builder = builder
         self._cuts = channel_cuts(graph)
         self._pieces: dict[str, list[_Piece]] = {}
         self._made: dict[tuple[object, ...], str] = {}
 
-    def run(self) -> onnx.ModelProto:
+    def run(self, canvas: str) -> list[str]:
         for node in self._graph.nodes:
             sources = [piece for name in node.sources for piece in self._pieces[name]]
             if isinstance(node, Input):
-                pieces = [self._input()]
+                pieces = [self._input(canvas)]
             elif isinstance(node, Conv):
                 pieces = [self._conv(node, sources, *edges) for edges in pairwise(self._cuts[node.name])]
             elif isinstance(node, Slice):
@@ -91,16 +103,12 @@ class _Rewriter:
             else:
                 pieces = sources  # a Concat
             self._pieces[node.name] = pieces
-        for index, name in enumerate(self._graph.outputs):
-            (head,) = self._pieces[name]
-            tensor = self._builder.op("Transpose", head.tensor, perm=_TO_NHWC)
-            self._builder.output(f"head{index}", tensor, np.float32, [1, head.height, head.width, head.channels])
-        return self._builder.finish()
+        heads = (self._pieces[name][0].tensor for name in self._graph.outputs)
+        return [self._builder.op("Transpose", head, perm=_TO_NHWC, name=f"head{at}") for at, head in enumerate(heads)]
 
-    def _input(self) -> _Piece:
+    def _input(self, tensor: str) -> _Piece:
         cell, channels = (2, 4) if self._target.grey else (1, 3)
         height, width = self._target.canvas.height // cell, self._target.canvas.width // cell
-        tensor = self._builder.input("canvas", np.uint8 if self._int8 else np.float32, [1, height, width, channels])
         if self._int8:
             tensor = self._builder.op("DequantizeLinear", tensor, _UNIT, np.uint8(0))
         tensor = self._builder.op("Transpose", tensor, perm=_TO_NCHW)

@@ -25,10 +25,12 @@ class OnnxBuilder:
     """Collects operators. A tensor is its name, and a Graph's tensors keep theirs, as N x C x H x W in `dtype`.
 
     With `int8` (a Model's calibration), each convolution reads its input and weights through symmetric Q/DQ nodes.
+    TensorRT needs them signed. OpenVINO 2026.5 miscomputes signed ones in these networks, and needs `unsigned`.
     """
 
-    def __init__(self, dtype: DTypeLike = np.float32, int8: Mapping[str, np.ndarray] | None = None) -> None:
+    def __init__(self, dtype: DTypeLike = np.float32, int8: Mapping[str, np.ndarray] | None = None, unsigned: bool = False) -> None:
         self.dtype = np.dtype(dtype)
+        self._zero = np.uint8(128) if unsigned else np.int8(0)
         self._int8 = int8 or {}
         self._quantized: dict[str, str] = {}
         self._nodes: list[onnx.NodeProto] = []
@@ -123,8 +125,8 @@ class OnnxBuilder:
     def _through_int8(self, tensor: str) -> str:
         if tensor not in self._quantized:
             scale = self.constant(max(float(np.abs(self._int8[tensor]).max()) / 127, 1e-4), self.dtype)
-            steps = self.op("QuantizeLinear", tensor, scale, np.int8(0))
-            self._quantized[tensor] = self.op("DequantizeLinear", steps, scale, np.int8(0))
+            steps = self.op("QuantizeLinear", tensor, scale, self._zero)
+            self._quantized[tensor] = self.op("DequantizeLinear", steps, scale, self._zero)
         return self._quantized[tensor]
 
     def finish(self, card: Card | None = None, **metadata: str) -> onnx.ModelProto:
