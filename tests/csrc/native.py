@@ -1,6 +1,7 @@
 """Builds the C++ parts for the tests, once, and starts the stand-in GPU that they run on."""
 
 import ctypes
+import faulthandler
 import fcntl
 import hashlib
 import importlib
@@ -11,7 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
-from concurrent.futures import ProcessPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from contextlib import contextmanager
 from functools import cache, cached_property, wraps
 from pathlib import Path
@@ -132,12 +133,17 @@ def on_standin(test):
 
     @wraps(test)
     def in_child(**arguments):
-        return standin().python.submit(_call, test.__module__, test.__name__, arguments).result(TIMEOUT_S)
+        try:
+            return standin().python.submit(_call, test.__module__, test.__name__, arguments).result(TIMEOUT_S)
+        except BrokenExecutor:
+            del standin().python  # The next test gets a new one.
+            raise
 
     return in_child
 
 
 def _attach(driver, environment, parts):
+    faulthandler.enable()
     os.environ.update(environment)
     ctypes.CDLL(driver)
     grpedge.__path__.insert(0, parts)

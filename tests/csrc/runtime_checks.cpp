@@ -282,6 +282,7 @@ void failures_at_run() {
   const std::string first = picture(8), second = picture(9);
   const Frame frames[] = {frame_at(first.data()), frame_at(second.data())};
   const Detections expected[] = {detector.detect(frames[0]), detector.detect(frames[1])};
+  detector.reserve(first.size());
   const auto overlapped = [&] {
     detector.submit(&frames[0]);
     std::exception_ptr thrown;

@@ -297,6 +297,8 @@ CUresult cuGetErrorString(CUresult result, const char** text) {
   return CUDA_SUCCESS;
 }
 CUresult cuGetErrorName(CUresult result, const char** text) { return cuGetErrorString(result, text); }
+// NVRTC asks for the driver's private cache, if there is a driver.
+CUresult cuGetExportTable(const void** table, const CUuuid*) { return *table = nullptr, CUDA_ERROR_NOT_SUPPORTED; }
 CUresult cuInit(unsigned) { DRIVER(require(setting("STANDIN_GPUS", 2), CUDA_ERROR_NO_DEVICE, ""); gpu.initialized = true); }
 CUresult cuDeviceGetCount(int* count) { DRIVER(*count = setting("STANDIN_GPUS", 2)); }
 CUresult cuDeviceGet(CUdevice* device, int ordinal) {
