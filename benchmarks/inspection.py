@@ -67,7 +67,7 @@ def overhead(pictures: Path, model: str = "steel", seconds: float = 2, ring: tup
 
 
 @app.command()
-def memory(folder: Path, frames: int = 100_000, size: int = 96) -> None:
+def memory(folder: Path, frames: int = 100_000, size: int = 64) -> None:
     """Resident memory over a long stream, with a record and kept pictures in FOLDER. A small size makes it quick."""
     pictures = [render_bearing(seed, size, defects=int(seed % 10 == 0)).pixels for seed in range(100)]
     shots = (Shot(pixels, f"part {n}") for n, pixels in zip(range(frames), itertools.cycle(pictures)))

@@ -22,6 +22,7 @@ from grpedge.pictures import write_picture
 
 MAX_PICTURES = 20_000
 _QUEUED_PICTURES = 8
+_BLOCK = 4096  # what even a short label takes up on a disk
 _EDITED_AFTER_S = 2.0  # a label that is this much younger than its picture has been worked on
 _OURS = re.compile(r"\d{8}-\d{6}-\d{6}-(review|fail|error)-[\w-]*-\d+\.png")
 _HEADING = "# Kept by grpedge inspect, version 1. The labels are the model's own: correct them before training.\n"
@@ -106,7 +107,7 @@ class Keeper:
         return [self.folder / "images" / name, (self.folder / "labels" / name).with_suffix(".txt")]
 
     def _size(self, name: str) -> int:
-        return sum(path.stat().st_size for path in self._paths(name) if path.exists())
+        return sum(-(-path.stat().st_size // _BLOCK) * _BLOCK for path in self._paths(name) if path.exists())
 
     def _write_all(self) -> None:
         while (job := self._queue.get()) is not None:

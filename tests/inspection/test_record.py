@@ -131,7 +131,7 @@ def test_the_oldest_pictures_make_room_but_not_the_users_work(station, picture, 
     (folder / "images" / "mine.png").write_text("mine")
     kept = run(range(10, 30))
     assert kept[0] == "p1" and kept[-1] == "p29" and "p10" not in kept and (folder / "images" / "mine.png").exists()
-    assert 100_000 < sum(path.stat().st_size for path in folder.glob("*/2*") if "-p1-" not in path.name) <= 150_000
+    assert 80_000 < sum(path.stat().st_size for path in folder.glob("*/2*") if "-p1-" not in path.name) <= 150_000
     with pytest.raises(UsageError, match="holds other files"):
         Keeper(folder, ["other"])
 
