@@ -30,21 +30,33 @@ from grpedge.files import write_whole  # noqa: E402
 
 FORMAT_VERSION = 1
 # What matters most comes first. Each has the seconds that it may take at least, however slow the earlier ones were.
-SECTIONS = {"kernels": 30, "programs": 60, "sanitizer": 45, "speed": 120, "training_ops": 45, "tensorrt_engine": 5}
+SECTIONS = {
+    "kernels": 30,
+    "programs": 60,
+    "sanitizer": 45,
+    "speed": 120,
+    "runtime": 75,
+    "training_ops": 45,
+    "tensorrt_engine": 5,
+}
 
 
 def make_setup(folder: Path, on_gpu: bool, model: str | None) -> Setup:
-    from grpedge.bench.run import rendered_frames
+    from grpedge.backends.triton_check import texture
+    from grpedge.frames import Frame
     from grpedge.graph.architecture import Architecture
     from grpedge.graph.model import load_model, save_model
     from grpedge.nn.untrained import untrained_model
 
+    def frames_of(height: int, width: int) -> list[Frame]:
+        return [Frame(texture(height, width, seed)) for seed in range(4)]
+
     if model:
         loaded = load_model(model)
-        frames = rendered_frames(loaded.card.size.height, loaded.card.size.width)
+        frames = frames_of(loaded.card.size.height, loaded.card.size.width)
     else:
         side = 640 if on_gpu else 64
-        frames = rendered_frames(side, side)
+        frames = frames_of(side, side)
         architecture = "grp-s" if on_gpu else Architecture((8, 16, 16, 16, 32), (1, 1, 1, 1), 1)
         loaded = untrained_model(architecture, size=side, frames=frames[:2])
     save_model(loaded, folder / "model.grp")

@@ -32,6 +32,7 @@ class PixelCase:
     view: Callable[[np.ndarray], np.ndarray] = np.asarray
     mean: float | None = None
     grey_program: bool = False
+    levels: float = 0  # where float32 sums in another order can round a mean the other way
 
     def program(self, target: Target) -> Program:
         """A network whose logits are the canvas: the 2x2 pixels of a cell, each R, G, B."""
@@ -42,7 +43,7 @@ class PixelCase:
         return plan(graph, CANVAS, target, card=card, grey=self.grey_program)
 
     def error(self, executor: Executor) -> float:
-        """The largest difference before gamma, as a share of what is allowed: one level if resized, and rounding."""
+        """The largest difference before gamma, as a share of what is allowed: float16 rounding and `levels`."""
         levels = np.random.default_rng(0).random(self.shape) ** 2 * ((1 << self.bit_depth) - 1)
         pixels = self.view(levels.round().astype(np.uint8 if self.bit_depth == 8 else np.uint16))
         logits = np.empty((1, executor.program.anchors, 12), np.float32)
@@ -57,8 +58,11 @@ class PixelCase:
         box = Letterbox.fit(frame.height, frame.width, CANVAS)
         undo = 1 / gamma_of(frame, resize(frame, box, self.settings.resize), self.settings.gamma)
         expected = to_rgb_planes(to_canvas(frame, CANVAS, self.settings)) ** undo
-        level = 0 if (box.height, box.width) == (frame.height, frame.width) else 1 / frame.full_scale
-        return float((np.abs(found**undo - expected) / (1.5 * level + _HALF_PRECISION * expected + 1e-6)).max())
+        return float(
+            (
+                np.abs(found**undo - expected) / (self.levels / frame.full_scale + _HALF_PRECISION * expected + 1e-6)
+            ).max()
+        )
 
 
 _BILINEAR = Preprocessing("bilinear", 1.0)
@@ -66,23 +70,29 @@ PIXEL_CASES = (
     PixelCase("the canvas's own size", (32, 64, 3)),
     PixelCase("padded, not resized", (32, 41, 3)),
     PixelCase("area by a whole factor", (96, 150, 3)),
-    PixelCase("area by a fraction", (101, 233, 3)),
-    PixelCase("area, barely", (33, 65, 3)),
+    PixelCase("area by two", (64, 100, 3)),
+    PixelCase("area by four", (128, 200, 3)),
+    PixelCase("area by a fraction", (101, 233, 3), levels=1.5),
+    PixelCase("area, barely", (33, 65, 3), levels=1.5),
     PixelCase("enlarged", (9, 14, 3)),
     PixelCase("one pixel", (1, 1, 3)),
-    PixelCase("a thin strip", (2, 700, 3)),
-    PixelCase("grey on a colour Program", (50, 70)),
-    PixelCase("grey on a grey Program", (75, 61), grey_program=True),
-    PixelCase("BGRA", (40, 90, 4)),
-    PixelCase("RGB seen as BGR", (40, 90, 3), view=lambda rgb: rgb[:, :, ::-1]),
-    PixelCase("a pitched, flipped view", (120, 200, 3), view=lambda whole: whole[100:10:-1, 7:190:2]),
-    PixelCase("planar", (3, 45, 80), view=lambda planes: planes.transpose(1, 2, 0)),
-    PixelCase("12 bits", (70, 99), bit_depth=12, grey_program=True),
-    PixelCase("16 bits", (70, 99, 3), bit_depth=16),
-    PixelCase("levels in float16", (45, 80, 3), bit_depth=10, view=lambda levels: levels.astype(np.float16)),
-    PixelCase("levels in float32", (45, 80, 3), bit_depth=16, view=lambda levels: levels.astype(np.float32)),
+    PixelCase("a thin strip", (2, 700, 3), levels=1.5),
+    PixelCase("grey on a colour Program", (50, 70), levels=1.5),
+    PixelCase("grey on a grey Program", (75, 61), grey_program=True, levels=1.5),
+    PixelCase("BGRA", (40, 90, 4), levels=1.5),
+    PixelCase("RGB seen as BGR", (40, 90, 3), view=lambda rgb: rgb[:, :, ::-1], levels=1.5),
+    PixelCase("a pitched, flipped view", (120, 200, 3), view=lambda whole: whole[100:10:-1, 7:190:2], levels=1.5),
+    PixelCase("planar", (3, 45, 80), view=lambda planes: planes.transpose(1, 2, 0), levels=1.5),
+    PixelCase("12 bits", (70, 99), bit_depth=12, grey_program=True, levels=1.5),
+    PixelCase("16 bits", (70, 99, 3), bit_depth=16, levels=1.5),
+    PixelCase(
+        "levels in float16", (45, 80, 3), bit_depth=10, view=lambda levels: levels.astype(np.float16), levels=1.5
+    ),
+    PixelCase(
+        "levels in float32", (45, 80, 3), bit_depth=16, view=lambda levels: levels.astype(np.float32), levels=1.5
+    ),
     PixelCase("a tile with its frame's mean", (32, 64, 3), mean=0.7),
     PixelCase("bilinear, shrunk", (101, 233, 3), _BILINEAR),
-    PixelCase("bilinear, enlarged, 16 bits", (11, 17, 3), _BILINEAR, 16),
-    PixelCase("a fixed gamma", (50, 70, 3), Preprocessing("area", 1.8)),
+    PixelCase("bilinear, enlarged, 16 bits", (11, 17, 3), _BILINEAR, 16, levels=1.5),
+    PixelCase("a fixed gamma", (50, 70, 3), Preprocessing("area", 1.8), levels=1.5),
 )

@@ -9,7 +9,6 @@ from grpedge.bench.checks import Reference
 from grpedge.bench.peers import cpu_peers, gpu_peers
 from grpedge.bench.timing import interleave
 from grpedge.detections import Thresholds
-from grpedge.errors import GrpEdgeError
 from grpedge.graph.model import load_model
 
 _BATCH = 32
@@ -45,8 +44,8 @@ def run(setup: Setup) -> Iterator[Result]:
         try:
             rival = peer.open()
             reference.check(rival)
-        except GrpEdgeError as error:
-            yield Result(name, None, str(error))
+        except Exception as error:  # another library may fail in any way
+            yield Result(name, None, repr(error))
             continue
         calls = {
             key: lambda each=each: each.detect(frames[:1], canvas, thresholds)

@@ -84,12 +84,15 @@ def _reference(model: Model, device: int) -> Backend:
     return TorchBackend(model, Options("fp32", device))
 
 
+def texture(height: int, width: int, seed: int = 0) -> np.ndarray:
+    """BGR with detail at every scale. On flat pictures an untrained model magnifies float16's rounding."""
+    random = np.random.default_rng(seed)
+    octaves = [cv2.resize(random.random((cells, cells, 3), np.float32), (width, height)) for cells in (3, 12, 48, 192)]
+    return (np.clip(np.mean(octaves, axis=0) * 2 - 0.6, 0, 1) * 255).astype(np.uint8)
+
+
 def _pictures(program: Program) -> list[Frame]:
-    """Textures that need padding and halving. Each pixel is doubled, so that no resize filter has anything to round."""
-    random = np.random.default_rng(0)
-    height, width, pictures = program.canvas.height, program.canvas.width, []
-    for size in ((width, height - 6), (width - 10, height))[: program.batch]:
-        octaves = [cv2.resize(random.random((cells, cells, 3), np.float32), size) for cells in (3, 12, 48, 192)]
-        levels = (np.clip(np.mean(octaves, axis=0) * 2 - 0.6, 0, 1) * 255).astype(np.uint8)
-        pictures.append(Frame((levels[:, :, 0] if program.grey else levels).repeat(2, 0).repeat(2, 1)))
-    return pictures
+    """They need padding and halving. Each pixel is doubled, so that no resize filter has anything to round."""
+    height, width = program.canvas.height, program.canvas.width
+    textures = [texture(height - 6, width), texture(height, width - 10, seed=1)][: program.batch]
+    return [Frame((each[:, :, 0] if program.grey else each).repeat(2, 0).repeat(2, 1)) for each in textures]

@@ -17,6 +17,7 @@ _GEMM_SHAPES = (  # block_m, block_n, warps
 _PAIR_SHAPES = ((32, 2), (64, 4), (128, 4), (128, 8), (256, 8))  # block_m, warps: a warp needs 16 rows of its own
 _CHAIN_SIDE = 16  # the least that a dot can shift; a larger tile spills
 _MOST_CACHED_DEPTH = 9 * 32
+_MOST_LOADED = 192  # values that a thread of a pair loads in one step; the addresses of more would spill
 _MOST_SUMS = 128  # float32 accumulators that a thread can hold beside its addresses
 _INTERPRETER_OVERHEAD = 150_000  # what a program costs it apart from its values, counted in values
 _INTERPRETER_VALUES = 1 << 19  # in one tensor; Triton allows twice as many
@@ -174,7 +175,8 @@ def _pair_tiles(op: PairOp) -> Iterator[GemmTile]:
             column_blocks = ceil_div(channels, block_n)
             for blocks in (count for count in range(1, column_blocks + 1) if column_blocks % count == 0):
                 for block_k, stages in _pipelines(max(depths(op.inner.operands))):
-                    yield GemmTile(block_m, block_n, block_k, warps, stages, blocks=blocks)
+                    if max((block_m + inner) * block_k, inner * block_n) <= 32 * warps * _MOST_LOADED:
+                        yield GemmTile(block_m, block_n, block_k, warps, stages, blocks=blocks)
 
 
 def _chain_tiles(op: ChainOp) -> Iterator[ChainTile]:

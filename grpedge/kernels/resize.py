@@ -45,8 +45,6 @@ def resize(frames, canvas, level_sums, counts, tickets, batch, PICTURE: tl.const
     else:
         red, green, blue = _average(frame, y, x, inside, tl.float32, PICTURE)
 
-    full_scale = field(frame, "full_scale")
-    red, green, blue = _level(red, full_scale), _level(green, full_scale), _level(blue, full_scale)
     means = red if PICTURE.grey else (red + green + blue) * (1 / 3)
     fits = tl.maximum(red, tl.maximum(green, blue)) <= _MOST_LEVEL
     tl.store(level_sums + tl.program_id(0), tl.sum(tl.where(fits, means, float("inf"))))
@@ -73,46 +71,72 @@ def level_sum(level_sums, picture, TILES: tl.constexpr):
 
 @triton.jit
 def _average(frame, y, x, inside, SAMPLE: tl.constexpr, PICTURE: tl.constexpr):
-    """Each channel's mean over the window of source pixels that (y, x) stands for, and 0 where not `inside`."""
+    """Each channel's mean on [0, 1] over the source pixels that (y, x) stands for, and 0 where not `inside`.
+
+    It rounds where OpenCV does. A level here and there would move a score further than float16 does.
+    """
     source_height, height = field(frame, "source_height"), field(frame, "height")
     source_width, width = field(frame, "source_width"), field(frame, "width")
+    full_scale, pitch, step = field(frame, "full_scale"), field(frame, "pitch"), field(frame, "step")
     area = (height <= source_height) & (width <= source_width) & PICTURE.area
-    first_y, start_y, length_y, taps_y = _window(y, source_height, height, area)
-    first_x, start_x, length_x, taps_x = _window(x, source_width, width, area)
-    pitch, step = field(frame, "pitch"), field(frame, "step")
+    fixed_point = ~area & (full_scale == 255)
+    first_y, start_y, length_y, taps_y = _window(y, source_height, height, area, fixed_point)
+    first_x, start_x, length_x, taps_x = _window(x, source_width, width, area, fixed_point)
     address = field(frame, "address")
-    reds = address + field(frame, "red")
-    greens = address + field(frame, "green")
-    blues = address + field(frame, "blue")
-    red = tl.zeros(y.shape, tl.float32)
-    green, blue = red, red
+    reds, greens, blues = address + field(frame, "red"), address + field(frame, "green"), address + field(frame, "blue")
+    nothing = tl.zeros(y.shape, tl.float32)
+    red, green, blue = nothing, nothing, nothing
     for i in range(taps_y):
         line = clamp(first_y + i, 0, source_height - 1).to(tl.int64) * pitch
-        weight_y = _overlap(i, start_y, length_y)
+        line_red, line_green, line_blue = nothing, nothing, nothing
         for j in range(taps_x):
             offsets = line + clamp(first_x + j, 0, source_width - 1).to(tl.int64) * step
-            weight = weight_y * _overlap(j, start_x, length_x)
-            red += weight * _samples(reds + offsets, inside, SAMPLE)
+            weight_x = _overlap(j, start_x, length_x)
+            line_red += weight_x * _samples(reds + offsets, inside, SAMPLE)
             if not PICTURE.grey:
-                green += weight * _samples(greens + offsets, inside, SAMPLE)
-                blue += weight * _samples(blues + offsets, inside, SAMPLE)
-    scale = 1.0 / (length_y * length_x)
-    return red * scale, green * scale, blue * scale
+                line_green += weight_x * _samples(greens + offsets, inside, SAMPLE)
+                line_blue += weight_x * _samples(blues + offsets, inside, SAMPLE)
+        weight_y = _overlap(i, start_y, length_y)
+        red += _weighted(line_red, weight_y, fixed_point)
+        if not PICTURE.grey:
+            green += _weighted(line_green, weight_y, fixed_point)
+            blue += _weighted(line_blue, weight_y, fixed_point)
+    scale, halves_up = 1.0 / (length_y * length_x), fixed_point | ((length_y == 2) & (length_x == 2))
+    red = _level(red * scale, full_scale, halves_up)
+    return red, _level(green * scale, full_scale, halves_up), _level(blue * scale, full_scale, halves_up)
 
 
 @triton.jit
-def _window(place, source_size, size, area):
+def _window(place, source_size, size, area, fixed_point):
     """The window that starts `start` into source pixel `first`, is `length` long, and meets at most `taps` pixels.
 
-    Bilinear sampling is a window one pixel long about the centre. The position is exact, whatever the frame's size.
+    Bilinear sampling is a window one pixel long about the centre. OpenCV holds its position in float32.
     """
     whole, rest = source_size // size, source_size % size
     halves = 2 * place * rest + tl.where(area, 2 * size, source_size + size)
     first = place * whole + halves // (2 * size) - 1
     start = (halves % (2 * size)).to(tl.float32) / (2 * size).to(tl.float32)
-    length = tl.where(area, source_size.to(tl.float32) / size.to(tl.float32), 1.0)
+    start = tl.where(area, start, first.to(tl.float32) + start - first.to(tl.float32))
+    start = tl.where(fixed_point, _nearest(start * 2048) * (1 / 2048), start)
+    length = tl.where(area, whole.to(tl.float32) + rest.to(tl.float32) / size.to(tl.float32), 1.0)
     taps = tl.where(area, whole + tl.where(rest == 0, 0, 2), tl.where(source_size == size, 1, 2))
     return first, start, length, taps
+
+
+@triton.jit
+def _weighted(line, weight, fixed_point):
+    """OpenCV's 8-bit bilinear filter has 11-bit weights, and cuts a line to 1/128 and its product to 1/4 of a level."""
+    if fixed_point:
+        product = ((line * 128).to(tl.int32) * (weight * 2048).to(tl.int32) >> 16).to(tl.float32) * 0.25
+    else:
+        product = line * weight
+    return product
+
+
+@triton.jit
+def _nearest(x):
+    """Halves go to the even neighbour. At 2**23, float32 has no bits left for a fraction."""
+    return x + 8388608.0 - 8388608.0
 
 
 @triton.jit
@@ -126,9 +150,9 @@ def _samples(addresses, mask, SAMPLE: tl.constexpr):
 
 
 @triton.jit
-def _level(mean, full_scale):
-    """The host resizes in the frame's own integers, and in a dark frame gamma magnifies that rounding."""
-    return tl.where(full_scale >= 255, tl.floor(mean + 0.5), mean) / full_scale
+def _level(mean, full_scale, halves_up):
+    """Samples on a smaller scale than 8 bits' are not integers, and are left as they are."""
+    return tl.where(full_scale < 255, mean, tl.where(halves_up, tl.floor(mean + 0.5), _nearest(mean))) / full_scale
 
 
 @triton.jit

@@ -16,9 +16,10 @@ def split_add(source, weights, bias, output, batch, CHAIN: tl.constexpr, ARCH: t
     Biases are [stage, block], and weights [stage, block / columns, dy, dx, block, columns] or, where `stacked`,
     [stage, dx, block, dy (padded to 4), block]. One program computes one tile's interior.
     """
-    lanes = tl.arange(0, CHAIN.block)[None, :]
+    BLOCK: tl.constexpr = CHAIN.block
+    lanes = tl.arange(0, BLOCK)[None, :]
     real = lanes < CHAIN.pack * CHAIN.split
-    y = tl.zeros((CHAIN.tile_height * CHAIN.tile_width, CHAIN.block), tl.float16)
+    y = tl.zeros((CHAIN.tile_height * CHAIN.tile_width, BLOCK), tl.float16)
     await_inputs(ARCH)
     for index in tl.range(STAGES, disable_licm=True):
         pixels, inside, _ = tile_cells(2 * index, CHAIN)

@@ -19,9 +19,10 @@ def test_the_most_fused_grp_s_meets_its_targets(cli, arch):
     assert report["bytes"] == sum(launch["bytes"] for launch in launches) <= report["unfused_bytes"] / 2
     assert not any(launch["spill_bytes"] for launch in launches)
     assert all(launch["tensor_cores"] and launch["load_bytes"] == 16 for launch in launches if launch["flops"])
-    # The widest load could be the weights' alone. Narrow ones are for biases, which are few.
-    for loads in (launch["loads"] for launch in launches if launch["flops"]):
-        assert "LDG.2" not in loads and loads.get("LDGSTS.4", 0) <= 8
+    # The widest load could be the weights' alone.
+    assert not any("LDG.2" in launch["loads"] for launch in launches if launch["flops"])
+    convs = [launch for launch in launches if launch["kernel"] == "conv"]
+    assert {kind for launch in convs for kind in launch["loads"] if kind.startswith("LDGSTS")} == {"LDGSTS.16"}
     assert all(launch["dependent_launch"] == (arch == "sm_90") for launch in launches)
     assert [launch["kernel"] for launch in launches if launch["kernel"] in ("res2", "split_add")] == ["res2"] * 6 + [
         "split_add"
