@@ -91,8 +91,10 @@ def watch(folder: str | os.PathLike[str], recipe: Recipe, *, settle_s: float = 0
     rule = _required_rule(recipe) if recipe.part.views > 1 else None
     if rule and rule.gap is not None:
         raise UsageError("part.gap needs all of a part's files at once: to watch a folder, use part.pattern alone")
-    if rule and any(region.view for region in (*recipe.inspect, *recipe.ignore)):
-        raise UsageError("a watched folder's files may come in any order, so its recipe's regions cannot name a view")
+    if rule and (
+        isinstance(recipe.mm_per_pixel, tuple) or any(each.view for each in (*recipe.inspect, *recipe.ignore))
+    ):
+        raise UsageError("a watched folder's files may come in any order, so the recipe must treat all views alike")
     return _watch(Path(folder), recipe, rule, settle_s)
 
 

@@ -12,6 +12,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+
+from grpedge.errors import UsageError
 from grpedge.inspection.drift import DriftWatch
 from grpedge.inspection.examiner import Examiner, open_detector
 from grpedge.inspection.feed import IDLE, Feed
@@ -92,6 +95,8 @@ class Inspector:
 
         A part that still lacks a view after the recipe's timeout, or when the stream ends or raises, is an error.
         """
+        if isinstance(frames, str | os.PathLike | np.ndarray):
+            raise UsageError("run() takes a list or an iterator of pictures: for a single one, call inspect()")
         if self.recipe.part.views > 1 and not isinstance(frames, Feed):
             frames = Feed(frames)  # so that the timeout runs while the source blocks
         if self.recipe.part.deadline_ms or (isinstance(frames, Feed) and frames.live):

@@ -6,6 +6,7 @@ import time
 import numpy as np
 import pytest
 
+from grpedge import UsageError
 from grpedge.inspection import Code, Feed, PartSettings, Record, Shot
 
 BAD = (0, 0.9, (10, 10, 20, 20))
@@ -20,6 +21,11 @@ def test_interleaved_views_make_one_verdict_a_part(station, picture):
     shots += [Shot(picture(BAD), "b", view=1), Shot(picture(), "a")]
     results = station(part=PartSettings(views=2)).run(shots)
     assert outcomes(results) == [("b", Code.DEFECT), ("a", Code.PASS), ("c", Code.MISSING)]
+
+
+def test_one_picture_is_not_taken_for_a_stream_of_rows(station, picture):
+    with pytest.raises(UsageError, match="call inspect"):
+        next(station().run(picture()))
 
 
 def test_frames_without_ids_are_taken_in_turn(station, picture):
