@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -36,8 +35,6 @@ def build_app(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     app.callback(invoke_without_command=True)(_root)
     for name in names:
-        if not find_spec(f"grpedge.cli.{'import_' if name == 'import' else name}"):  # TEMP
-            continue
         module = import_module(f"grpedge.cli.{'import_' if name == 'import' else name}")
         if hasattr(module, "app"):
             app.add_typer(module.app, name=name)
