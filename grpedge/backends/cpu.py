@@ -39,7 +39,8 @@ class CpuBackend(Backend):
         if options.precision == "int8" and "int8" not in self._networks.precisions:
             raise UnavailableError("precision int8 needs a calibrated model: make one with `grpedge compress`")
         self.card, self.canvas = self._networks.card, self._networks.canvas
-        self.precision = options.choose_precision(self.name, self._networks.precisions)
+        self.precisions = self._networks.precisions
+        self.precision = options.choose_precision(self.name, self.precisions)
         self.hardware = processor()
         self._threads = options.threads
         self._cores = min(options.threads or cores(), cores())
@@ -120,7 +121,9 @@ class CpuBackend(Backend):
         if overlap and self._cores < 8:
             config["NUM_STREAMS"] = str(self._cores)
         identity = f"{self._networks.identity} {canvas} {grey} {self.precision}"
-        compiled = compile_cached(identity, lambda: self._networks.build(canvas, grey, self.precision), config)
+        compiled = compile_cached(
+            identity, lambda: self._networks.compile(canvas, grey, self.precision, config), config
+        )
         # Twice the streams, so that the next frame is always ready.
         count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if overlap else 1
         return [Request(compiled, self.card, canvas) for _ in range(count)]

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import json
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
 
+import cv2
 import numpy as np
 
+from grpedge.agreement import head_spread
 from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, openvino, sums_int8_exactly
 from grpedge.backends.tensorrt_bindings import VARIANT_KEY
 from grpedge.errors import InputError
@@ -20,6 +23,7 @@ from grpedge.graph.model import MAX_FILE_BYTES, Model
 
 EXPORT_VERSION = "1"
 _MOST_METADATA_BYTES = 32 << 20
+_MOST_FORM_ERROR = {"fp32": 1e-3, "int8": 0.25}  # one INT8 step rounded otherwise spreads through the layers
 
 
 class Networks(Protocol):
@@ -33,9 +37,9 @@ class Networks(Protocol):
 
     @property
     def identity(self) -> str:
-        """Differs whenever `build` would give another network."""
+        """Differs whenever `compile` would give another network."""
 
-    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any: ...
+    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any: ...
 
 
 class ModelNetworks:
@@ -62,13 +66,32 @@ class ModelNetworks:
             digest.update(source.read_bytes())
         return digest.hexdigest()
 
-    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any:
+    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         from grpedge.graph.onnx_cpu import ANY_PROCESSORS_STEPS, Target, cpu_form
 
         int8 = self._model.int8 if precision == "int8" else {}
+        shapes = self._model.graph.shapes.items()
+        if int8 and not all(
+            np.shape(int8.get(n, ())) == (2, s.channels) and np.isfinite(int8[n]).all() for n, s in shapes
+        ):
+            raise InputError("the model's INT8 calibration does not fit its layers: run `grpedge compress` again")
         steps = ANY_PROCESSORS_STEPS if self._as_exported or not sums_int8_exactly() else 127
-        target = Target(canvas, grey, int8, steps, channels_last=bool(int8) or has_wide_vectors())
-        return core().read_model(cpu_form(self._model.graph, target).SerializeToString())
+        forms = []
+        for channels_last in (False, True) if int8 or has_wide_vectors() else (False,):
+            form = cpu_form(self._model.graph, Target(canvas, grey, int8, steps, channels_last))
+            forms.append(core().compile_model(core().read_model(form.SerializeToString()), "CPU", config))
+        # The fast form has shapes that OpenVINO rarely meets, so each compilation of it must match the ordinary one.
+        return forms[-1] if len(forms) == 1 or _agree(*forms, _MOST_FORM_ERROR.get(precision, 0.15)) else forms[0]
+
+
+def _agree(ordinary: Any, fast: Any, most_error: float) -> bool:
+    _, height, width, channels = ordinary.input().shape
+    coarse = np.random.default_rng(0).random((height // 4, width // 4, channels), np.float32)
+    levels = cv2.resize(0.2 + 0.6 * coarse, (width, height))[None]
+    probe = (255 * levels).astype(np.uint8) if ordinary.input().element_type.bitwidth == 8 else levels
+    expected, found = (form.create_infer_request().infer([probe]).to_tuple() for form in (ordinary, fast))
+    with np.errstate(all="ignore"):
+        return rms_error(found, expected) <= most_error
 
 
 class ExportedNetworks:
@@ -80,13 +103,11 @@ class ExportedNetworks:
         self._path = path
         self._network = read_export(path)
         try:
-            keys = "grpedge_portable", "grpedge_card", "pad", "precision"
-            facts = {key: self._network.get_rt_info(["framework", key]).astype(str) for key in keys}
-            if facts["grpedge_portable"] != EXPORT_VERSION:
-                raise InputError(f"{path} has export format {facts['grpedge_portable']}: upgrade grpedge")
-            self.card = Card.from_json(json.loads(facts["grpedge_card"]))
-            self.canvas = self.card.size if facts["pad"] == "square" else None
-            self.precisions = ["int8"] if facts["precision"] == "int8" else ["fp32", *half_precisions()]
+            if (version := self._fact("grpedge_portable")) != EXPORT_VERSION:
+                raise InputError(f"{path} has export format {version}: upgrade grpedge")
+            self.card = Card.from_json(json.loads(self._fact("grpedge_card")))
+            self.canvas = self.card.size if self._fact("pad") == "square" else None
+            self.precisions = ["int8"] if self._fact("precision") == "int8" else ["fp32", *half_precisions()]
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
             raise InputError(
                 f"{path} was not written by `grpedge export --format onnx` or `openvino` without --plugin: "
@@ -95,11 +116,14 @@ class ExportedNetworks:
         constants = [node for node in self._network.get_ops() if node.get_type_name() == "Constant"]
         self.weight_bytes = sum(node.get_byte_size() for node in constants)
 
+    def _fact(self, key: str) -> str:
+        return str(self._network.get_rt_info(["framework", key]).astype(str))
+
     @cached_property
     def identity(self) -> str:
         return sha256_of(self._path)
 
-    def build(self, canvas: Canvas, grey: bool, precision: str) -> Any:
+    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         network = self._network.clone()
         tensors = {name: port for node in network.get_ops() for port in node.outputs() for name in port.get_names()}
         parameter = openvino().opset13.parameter([1, canvas.height, canvas.width, 3], np.float32)
@@ -111,7 +135,13 @@ class ExportedNetworks:
             raise InputError(f"{self._path} has been edited, and lacks the tensor {error}: export it again") from error
         layers = openvino().Model(heads, [parameter])
         layers.validate_nodes_and_infer_types()
-        return layers
+        return core().compile_model(layers, "CPU", config)
+
+
+def rms_error(found: Sequence[np.ndarray], reference: Sequence[np.ndarray]) -> float:
+    """The worst head's root-mean-square error, as a share of the spread. In INT8 the largest error says little."""
+    errors = [np.sqrt(np.mean(np.square(ours - theirs))) for ours, theirs in zip(found, reference, strict=True)]
+    return float(np.max(errors)) / head_spread(reference)
 
 
 def is_for_tensorrt(path: Path) -> bool:

@@ -91,12 +91,12 @@ def openvino_config(precision: str = "fp32", threads: int | None = None) -> dict
     }
 
 
-def compile_cached(identity: str, network: Callable[[], Any], config: dict[str, Any]) -> Any:
-    """Compile `network()`, unless a model of the same `identity` was compiled before."""
+def compile_cached(identity: str, compile_anew: Callable[[], Any], config: dict[str, Any]) -> Any:
+    """What `compile_anew` gives, unless a model of the same `identity` was compiled before."""
     key = identity, sorted(config.items()), openvino().__version__, processor(), sorted(_features()), cores()
     if blob := recall("cpu", key):
         with suppress(RuntimeError):
             return core().import_model(blob, "CPU", config)
-    compiled = core().compile_model(network(), "CPU", config)
+    compiled = compile_anew()
     keep("cpu", key, compiled.export_model().getvalue())
     return compiled

@@ -22,11 +22,11 @@ class Peer:
     open: Callable[[], Backend]
 
 
-def cpu_peers(model: Model, canvas: Canvas, threads: int | None = None) -> list[Peer]:
+def cpu_peers(model: Model, canvas: Canvas, threads: int | None = None, batch: int = 1) -> list[Peer]:
     plain = "grpedge.bench.plain_peers"
     precisions = ["fp32", "bf16", *(["int8"] if model.int8 else [])]
     return [
-        _peer("PyTorch eager, fp32", "torch", "grpedge.bench.torch_peers", "TorchPeer", model, canvas, 1, "eager"),
+        _peer("PyTorch eager, fp32", "torch", "grpedge.bench.torch_peers", "TorchPeer", model, canvas, batch, "eager"),
         _peer("ONNX Runtime, fp32", "onnxruntime", plain, "OnnxRuntimePeer", model, canvas, threads),
         *(
             _peer(f"OpenVINO on plain ONNX, {each}", "openvino", plain, "OpenVinoPeer", model, canvas, each, threads)

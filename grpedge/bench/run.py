@@ -14,6 +14,7 @@ from typing import Any
 import cv2
 
 from grpedge.backends.base import Backend
+from grpedge.backends.triton_check import texture
 from grpedge.bench import breakdown, machine
 from grpedge.bench.checks import Reference
 from grpedge.bench.cold_start import cold_start
@@ -57,12 +58,17 @@ class Plan:
             raise UsageError(f"each batch must be from 1 to {MAX_BATCH}")
 
 
-def rendered_frames(height: int, width: int, grey: bool = False) -> list[Frame]:
-    """Synthetic bearings with defects, for whoever has no pictures at hand."""
+def rendered_frames(height: int, width: int, grey: bool = False, *, rough: bool = False) -> list[Frame]:
+    """Synthetic bearings with defects. Untrained weights need them `rough`: on even areas they magnify rounding."""
     from grpedge.data.synthetic import render_bearing
 
-    pictures = (render_bearing(seed, min(max(height, width, 128), 640), defects=3).pixels for seed in range(PICTURES))
-    return [fitted(Frame(pixels), (height, width), grey) for pixels in pictures]
+    side, frames = min(max(height, width, 128), 640), []
+    for seed in range(PICTURES):
+        pixels = render_bearing(seed, side, defects=3).pixels
+        if rough:
+            pixels = cv2.addWeighted(pixels, 0.3, texture(side, side, seed), 0.7, 0)
+        frames.append(fitted(Frame(pixels), (height, width), grey))
+    return frames
 
 
 def fitted(frame: Frame, sides: tuple[int, int] | None, grey: bool) -> Frame:
@@ -71,10 +77,14 @@ def fitted(frame: Frame, sides: tuple[int, int] | None, grey: bool) -> Frame:
     return Frame(cv2.resize(pixels, sides[::-1]) if sides else pixels, frame.bit_depth)
 
 
+def is_untrained(name: str) -> bool:
+    return is_architecture_name(name) and not Path(name).exists()
+
+
 @contextmanager
 def model_file(name: str, size: str | None, int8: bool, frames: Callable[[Canvas], Sequence[Frame]]) -> Iterator[str]:
     """`name` itself or, for an architecture such as grp-s, a file of untrained weights that find a few boxes."""
-    if not is_architecture_name(name) or Path(name).exists():
+    if not is_untrained(name):
         yield name
         return
     require("train", f"an untrained {name}")
@@ -83,7 +93,7 @@ def model_file(name: str, size: str | None, int8: bool, frames: Callable[[Canvas
 
     canvas = Canvas.parse(size or 640)
     pictures = frames(canvas)
-    model = untrained_model(name, size=canvas, frames=pictures[:2])
+    model = untrained_model(name, size=canvas, frames=pictures)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, f"untrained {name}.grp")
         save_model(calibrate(model, pictures) if int8 else model, path)
@@ -101,9 +111,7 @@ class Benchmark:
         self._frames = [frame for frame in frames if detector.canvas_for(frame) == self._canvas]
         self._on_gpu = backend.name != "cpu" and backend.hardware != "the CPU"
         self._model: Model | None = load_model(detector.path) if detector.path.suffix.lower() == ".grp" else None
-        if hasattr(backend, "tune"):
-            say("Timing the kernels' candidates on this GPU")
-            backend.tune(self._frames[:1], self._canvas)
+        self._tune(1)
         say("Checking the results")
         self._reference = self._model and Reference(self._model, self._frames, self._canvas, detector.thresholds)
         try:
@@ -147,6 +155,11 @@ class Benchmark:
             report["cold_start"] = cold_start(detector, first, plan.device, plan.threads)
         return report
 
+    def _tune(self, batch: int) -> None:
+        if tune := getattr(self._detector.backend, "tune", None):
+            self._say(f"Timing the kernels' candidates on this GPU, for batches of {batch}")
+            tune(list(islice(cycle(self._frames), batch)), self._canvas)
+
     def _latencies(self, others: Mapping[str, Sampler]) -> dict[str, Any]:
         opened, not_run = self.open_peers(1) if self._plan.peers else ({}, [])
         samplers = {
@@ -182,6 +195,8 @@ class Benchmark:
 
     def _throughput(self, batch: int) -> dict[str, Any]:
         self._say(f"Timing batches of {batch}")
+        if batch > 1:
+            self._tune(batch)
         turns = cycle(self._frames)
         calls = {OURS: lambda: self._detector.batch(islice(turns, batch))}
         for _ in range(math.ceil(_WARM_UP_FRAMES / batch) if batch > 1 else 1):

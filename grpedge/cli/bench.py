@@ -61,7 +61,7 @@ def command(
 ) -> None:
     """Measure latency and throughput on this machine, from a frame in memory to its boxes."""
     from grpedge.bench.plot import check_plot_path, plot_report
-    from grpedge.bench.run import Benchmark, Plan, model_file
+    from grpedge.bench.run import PICTURES, Benchmark, Plan, fitted, is_untrained, model_file, rendered_frames
     from grpedge.cli.bench_tables import print_report
     from grpedge.detector import Detector
 
@@ -79,7 +79,9 @@ def command(
         raise UsageError("give --model, or a --recipe that names one")
 
     def frames(canvas: "Canvas") -> "list[Frame]":
-        return _frames(sources, sides, canvas, grey, bit_depth)
+        if sources:
+            return [fitted(each, sides, grey) for each in sample_pictures(sources, PICTURES, bit_depth)]
+        return rendered_frames(*(sides or (canvas.height, canvas.width)), grey, rough=is_untrained(model))
 
     with model_file(model, size, precision == "int8", frames) as file:
         detector = Detector(file, backend, conf=conf, size=size, precision=precision, device=device, threads=threads)
@@ -109,16 +111,6 @@ def _batches(text: str) -> tuple[int, ...]:
         return tuple(int(part) for part in text.split(","))
     except ValueError as error:
         raise UsageError(f"batch {text!r}: give whole numbers with commas between them, such as 1,8,32") from error
-
-
-def _frames(
-    sources: list[str] | None, sides: tuple[int, int] | None, canvas: "Canvas", grey: bool, bit_depth: int | None
-) -> "list[Frame]":
-    from grpedge.bench.run import PICTURES, fitted, rendered_frames
-
-    if not sources:
-        return rendered_frames(*(sides or (canvas.height, canvas.width)), grey)
-    return [fitted(frame, sides, grey) for frame in sample_pictures(sources, PICTURES, bit_depth)]
 
 
 def _inspection(recipe: Path, device: int, threads: int | None) -> tuple[Any, str]:

@@ -62,7 +62,7 @@ def command(
     labelled = open_dataset(dataset, part_rule(None, None, None, None, original.card), original.card)
     yardstick = Yardstick(labelled, original.card, bit_depth, backend)
     result = Compressor(original, yardstick, goal, say, _watching).run()
-    save_model(result.chosen.model, output)
+    save_model(result.chosen.model, output, half=any(v.itemsize == 2 for v in result.chosen.model.state.values()))
 
     met = budget_ms is None or result.chosen.ms <= budget_ms
     rows = [each.to_json() | {"chosen": each is result.chosen} for each in result.tried]

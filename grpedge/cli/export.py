@@ -16,6 +16,7 @@ from grpedge.errors import GrpEdgeError, UsageError
 from grpedge.files import refuse_existing
 
 if TYPE_CHECKING:
+    from grpedge.backends.base import Backend
     from grpedge.frames import Frame
     from grpedge.geometry import Canvas
     from grpedge.graph.model import Model
@@ -84,7 +85,7 @@ def command(
     if int8:
         if precision not in ("auto", "int8") or plugin not in (None, "none"):
             raise UsageError("--int8 goes with neither another --precision nor --plugin whole or blocks")
-        loaded, labelled = _quantized(loaded, canvas, int8, max_loss, bit_depth)
+        loaded, labelled = _quantized(loaded, canvas, int8, route, max_loss, bit_depth)
         frames, precision = frames or labelled, "int8"
     if precision == "int8" and not loaded.int8:
         raise UsageError("int8 needs calibration: give a labelled set with --int8 DATASET")
@@ -143,7 +144,7 @@ def _refuse_output(output: Path, kind: str, overwrite: bool) -> None:
 
 
 def _quantized(
-    model: Model, canvas: Canvas, source: Path, max_loss: float, bit_depth: int | None
+    model: Model, canvas: Canvas, source: Path, route: str, max_loss: float, bit_depth: int | None
 ) -> tuple[Model, list[Frame]]:
     """The calibrated model, and a few of the set's pictures."""
     from grpedge.cli.dataset_options import open_dataset, part_rule
@@ -153,17 +154,32 @@ def _quantized(
     yardstick = Yardstick(dataset, model.card, bit_depth)
     sized = replace(model, card=replace(model.card, size=canvas), int8={})
     say("Calibrating INT8, and scoring it beside float")
-    before, after = (yardstick.scored("", each, as_exported=True) for each in (sized, yardstick.quantized(sized)))
+    calibrated = yardstick.quantized(sized)
+    before, after = (yardstick.scored("", each, _as_exported(each, route)) for each in (sized, calibrated))
     if before.map50 - after.map50 > max_loss:
         raise GrpEdgeError(
             f"INT8 takes mAP50 from {before.map50:.1f} to {after.map50:.1f}, so nothing is written: "
             "export without --int8, or accept the loss with --max-loss"
         )
-    float_ms, int8_ms = yardstick.milliseconds([before.model, after.model], seconds=0.5)
-    print(
-        f"On the cpu back end, INT8: mAP50 {after.map50:.1f} in {int8_ms:.2f} ms; float: {before.map50:.1f} in {float_ms:.2f} ms"
-    )
+    print(f"mAP50 on the {dataset.held_out} split: {before.map50:.1f} in float, {after.map50:.1f} in int8")
+    if route == "portable":
+        float_ms, int8_ms = yardstick.milliseconds([sized, calibrated], seconds=0.5)
+        print(f"A picture on the cpu back end: {float_ms:.2f} ms in float, {int8_ms:.2f} ms in int8")
     return replace(model, int8=after.model.int8), yardstick.frames(sized.card)
+
+
+def _as_exported(model: Model, route: str) -> Backend:
+    """Runs the model on the CPU, rounded as this kind of export rounds it."""
+    from grpedge.backends.cpu import CpuBackend
+    from grpedge.backends.cpu_networks import ModelNetworks
+
+    if route == "portable":
+        return CpuBackend(ModelNetworks(model, as_exported=True))
+    from grpedge.backends.tensorrt_on_cpu import EngineOnCpu
+    from grpedge.export.tensorrt_onnx import Shapes, engine_onnx
+
+    precision = "int8" if model.int8 else "fp16"
+    return EngineOnCpu(engine_onnx(model, Shapes(model.card.size), "none", precision).SerializeToString(), precision)
 
 
 def _portable(

@@ -12,10 +12,10 @@ from typing import Any
 import numpy as np
 import onnx
 
-from grpedge.agreement import FLOAT32, HALF, Agreement, before_nms, compare, head_spread
+from grpedge.agreement import FLOAT32, HALF, Agreement, before_nms, compare
 from grpedge.backends.base import Options
 from grpedge.backends.cpu import CpuBackend
-from grpedge.backends.cpu_networks import EXPORT_VERSION, read_export
+from grpedge.backends.cpu_networks import EXPORT_VERSION, read_export, rms_error
 from grpedge.backends.cpu_runtime import core, openvino, openvino_config
 from grpedge.backends.cuda_self_test import probe_picture
 from grpedge.detections import Detections, Thresholds, finish
@@ -116,8 +116,7 @@ def check(network: Any, model: Model, settings: PortableSettings, frames: Sequen
         canvas = settings.canvas.trimmed_to(frame.height, frame.width) if settings.trim else settings.canvas
         rows, examined, *heads = compiled(np.ascontiguousarray(np.atleast_3d(frame.pixels))[None]).to_tuple()
         expected = reference.heads([frame], canvas)
-        errors = [np.sqrt(np.mean(np.square(ours - theirs))) for ours, theirs in zip(heads, expected, strict=True)]
-        logit_errors.append(float(max(errors)) / head_spread(expected))
+        logit_errors.append(rms_error(heads, expected))
         kind = "int8" if model.int8 else "exact" if frame is unresized else "resized"
         # A probe is nothing like the pictures that INT8 was calibrated on, and may exceed its ranges.
         most = _MOST_LOGIT_ERROR[kind] * (2 if model.int8 and frame in (unresized, probe) else 1)

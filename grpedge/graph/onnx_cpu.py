@@ -65,7 +65,9 @@ def cpu_form(graph: Graph, target: Target) -> onnx.ModelProto:
     heads = cpu_layers(builder, graph, target, builder.input("canvas", np.uint8 if target.int8 else np.float32, shape))
     for head, name in zip(heads, graph.outputs, strict=True):
         made = graph.shapes[name]
-        builder.output(head, head, np.float32, [1, canvas.height // made.stride, canvas.width // made.stride, made.channels])
+        builder.output(
+            head, head, np.float32, [1, canvas.height // made.stride, canvas.width // made.stride, made.channels]
+        )
     return builder.finish()
 
 
@@ -120,6 +122,8 @@ class _Rewriter:
         if node.sources[0] == self._graph.nodes[0].name:
             weight = _over_grey_cells(weight) if self._target.grey else weight[:, ::-1]
             stride, padding = (1, padding // 2) if self._target.grey else (stride, padding)
+        if self._int8 and padding and len(sources) > 1:
+            sources = [first := self._as_one(sources, node.sources[0])]
         widths = [piece.channels for piece in sources]
         stack = self._target.channels_last and not padding and len(sources) > 1 and len(set(widths)) == 1
         tensor = self._stacked(sources) if stack else self._side_by_side(sources)
@@ -129,7 +133,7 @@ class _Rewriter:
             weight = self._builder.round_weights(weight * scales, self._target.weight_steps)
             if padding and zeros.any():
                 # The padding must stand for the zero point, which therefore cannot move into the bias.
-                tensor = self._once("Sub", tensor, zeros if len(sources) > 1 else zeros[0, 0, 0])
+                tensor = self._once("Sub", tensor, zeros[0, 0, 0])
             else:
                 bias = bias - (weight * zeros).sum(axis=(1, 2, 3))
         if stack:
@@ -160,6 +164,17 @@ class _Rewriter:
         if offset := sum(piece.zero * piece.scale for piece in pair):
             total = op("Sub", total, offset)
         return self._stored(replace(pair[0], tensor=total, pack=pack), node.name, start)
+
+    def _as_one(self, pieces: Sequence[_Piece], name: str) -> _Piece:
+        """Padding can stand for only one zero point, so pieces that have their own are quantized again."""
+        op, views = self._builder.op, [self._view(piece, 1) for piece in pieces]
+        terms = [
+            op("Mul", op("Sub", view, p.zero * _UNIT), p.scale / _UNIT) for view, p in zip(views, pieces, strict=True)
+        ]
+        whole = replace(
+            pieces[0], tensor=op("Concat", *terms, axis=1), channels=sum(p.channels for p in pieces), pack=1
+        )
+        return self._stored(whole, name, 0)
 
     def _upsample(self, piece: _Piece) -> _Piece:
         tensor = self._builder.upsample(self._view(piece, 1))
@@ -197,7 +212,7 @@ class _Rewriter:
         return self._once("Transpose", flat, perm=_TO_NCHW)
 
     def _once(self, kind: str, *inputs: object, **attributes: object) -> str:
-        key = (kind, str([np.asarray(each).tolist() for each in inputs]), str(attributes))
+        key = (kind, inputs, str(attributes))
         if key not in self._made:
             self._made[key] = self._builder.op(kind, *inputs, **attributes)
         return self._made[key]
@@ -207,7 +222,9 @@ def _pack_for(channels: int, width: int) -> int:
     """The neighbouring pixels that it takes to fill whole vectors, where a layer is narrow enough to gain by it."""
     if channels >= 2 * _VECTOR_CHANNELS:
         return 1
-    return math.gcd(_VECTOR_CHANNELS // math.gcd(channels, _VECTOR_CHANNELS), width, _MOST_PIXELS_A_CELL)
+    pack = math.gcd(_VECTOR_CHANNELS // math.gcd(channels, _VECTOR_CHANNELS), width, _MOST_PIXELS_A_CELL)
+    # OpenVINO 2026.5 miscomputes some INT8 layers whose row is a single cell.
+    return pack if pack < width else 1
 
 
 def _over_neighbours(weight: np.ndarray, stride: int, pack: int) -> np.ndarray:

@@ -28,7 +28,9 @@ class OnnxBuilder:
     TensorRT needs them signed. OpenVINO 2026.5 miscomputes signed ones in these networks, and needs `unsigned`.
     """
 
-    def __init__(self, dtype: DTypeLike = np.float32, int8: Mapping[str, np.ndarray] | None = None, unsigned: bool = False) -> None:
+    def __init__(
+        self, dtype: DTypeLike = np.float32, int8: Mapping[str, np.ndarray] | None = None, unsigned: bool = False
+    ) -> None:
         self.dtype = np.dtype(dtype)
         self._zero = np.uint8(128) if unsigned else np.int8(0)
         self._int8 = int8 or {}

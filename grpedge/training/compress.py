@@ -140,7 +140,9 @@ class Compressor:
             def fits(index: int, card: Any = card) -> bool:
                 if budget is None:
                     return True
-                (ms,) = self._yardstick.milliseconds([self._as_timed(replace(pruned(index), card=card))], _SEARCH_SECONDS)
+                (ms,) = self._yardstick.milliseconds(
+                    [self._as_timed(replace(pruned(index), card=card))], _SEARCH_SECONDS
+                )
                 self._say(f"{_described(replace(pruned(index), card=card))}: {ms:.2f} ms")
                 self._least_ms = min(self._least_ms, ms / _MARGIN)
                 return ms <= _MARGIN * budget
@@ -165,7 +167,9 @@ class Compressor:
         card = with_provenance(card, dataset, original, None, "Pruned and distilled.", depth)
         with self._watching() as watcher:
             options = {"teacher": rebuild(original), "seed": self._goal.seed, "bit_depth": depth, "watcher": watcher}
-            return fit(rebuild(start), card, dataset, recipe, **options).model
+            trained = fit(rebuild(start), card, dataset, recipe, **options).model
+        # Rounded as the file will hold it, so that what is scored is what is written.
+        return replace(trained, state={k: v.astype(np.float16) if v.ndim == 4 else v for k, v in trained.state.items()})
 
 
 def _described(model: Model) -> str:

@@ -12,7 +12,6 @@ import numpy as np
 
 from grpedge.backends.base import Backend, Options
 from grpedge.backends.cpu import CpuBackend
-from grpedge.backends.cpu_networks import ModelNetworks
 from grpedge.backends.registry import open_backend
 from grpedge.bench.timing import interleave, over
 from grpedge.data import Dataset, Sample
@@ -82,8 +81,8 @@ class Yardstick:
         reader = PieceReader(model.card, self.bit_depth)
         return calibrate(model, (reader.frame(piece) for piece in pieces if piece in chosen))
 
-    def scored(self, name: str, model: Model, as_exported: bool = False) -> Measured:
-        found = score(CpuBackend(ModelNetworks(model, as_exported)), pieces_of(self._held_out, model.card), self.bit_depth)
+    def scored(self, name: str, model: Model, backend: Backend | None = None) -> Measured:
+        found = score(backend or CpuBackend(model), pieces_of(self._held_out, model.card), self.bit_depth)
         return Measured(name, model, 100 * found.map50, 100 * found.map50_95)
 
     def frames(self, card: Card) -> list[Frame]:

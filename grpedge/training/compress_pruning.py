@@ -95,7 +95,9 @@ def _strength(model: Model, runs: _Runs) -> Mapping[Run, np.ndarray]:
         read = runs.read_by[conv.name]
         if read:
             spreads = [_spread(model, runs, run) for run in read]
-            taken = np.sqrt(np.square(model.graph.weights[conv.name].weight).sum(axis=(0, 2, 3))) * np.concatenate(spreads)
+            taken = np.sqrt(np.square(model.graph.weights[conv.name].weight).sum(axis=(0, 2, 3))) * np.concatenate(
+                spreads
+            )
             edges = pairwise(np.cumsum([0, *map(len, spreads)]))
             for run, (start, stop) in zip(read, edges, strict=True):
                 strength[run] += taken[start:stop] / max(taken.sum(), 1e-12)
@@ -131,7 +133,9 @@ def _without_res2(model: Model) -> Model:
             for block in (f"{path}.blocks.{at}" for at in range(depth)):
                 state[f"{block}.mix.{part}"] = model.state[f"{block}.enter.{part}"]
                 closing = model.state[f"{block}.leave.{part}"]
-                state[f"{block}.spatial.{part}"] = np.pad(closing, [(0, 0), (0, 0), (1, 1), (1, 1)]) if closing.ndim == 4 else closing
+                state[f"{block}.spatial.{part}"] = (
+                    np.pad(closing, [(0, 0), (0, 0), (1, 1), (1, 1)]) if closing.ndim == 4 else closing
+                )
         bypass, *chain = np.split(state[f"{path}.leave.conv.weight"], 2 + depth, axis=1)
         state[f"{path}.leave.conv.weight"] = np.concatenate([sum(chain), bypass], axis=1)
     return _rewired(model, replace(model.architecture, res2=False), state)

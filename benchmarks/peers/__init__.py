@@ -1,0 +1,1 @@
+"""grpedge beside other detectors, in one run: `python -m benchmarks.peers --help`."""
