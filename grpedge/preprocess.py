@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal
 
 import cv2
@@ -13,6 +14,7 @@ from grpedge.geometry import Canvas, Letterbox
 PAD_LEVEL = 114  # of 255; gamma is not applied to it
 MEAN_RANGE = (0.01, 0.99)
 GAMMA_RANGE = (0.4, 2.5)
+_MOST_ROWS_IN_16_BITS = 257
 
 Gamma = float | Literal["auto"]
 ResizeFilter = Literal["area", "bilinear"]
@@ -41,8 +43,29 @@ def resize(frame: Frame, box: Letterbox, method: ResizeFilter) -> np.ndarray:
     """The frame's pixels at the letterbox's size, in their own type and channel order."""
     if (frame.height, frame.width) == (box.height, box.width):
         return np.asarray(frame.pixels)
-    interpolation = cv2.INTER_AREA if method == "area" and box.shrinks else cv2.INTER_LINEAR
-    return cv2.resize(frame.pixels, (box.width, box.height), interpolation=interpolation)
+    if method != "area" or not box.shrinks:
+        return cv2.resize(frame.pixels, (box.width, box.height), interpolation=cv2.INTER_LINEAR)
+    # OpenCV is quick at whole ratios, and otherwise takes about a nanosecond a pixel, shared between its threads.
+    whole = frame.height % box.height == 0 and frame.width % box.width == 0
+    tall = 3 * max(2, cv2.getNumThreads()) <= frame.height // box.height < _MOST_ROWS_IN_16_BITS
+    if frame.pixels.dtype == np.uint8 and tall and not whole:
+        return _average_bands(frame.pixels, box.height, box.width)
+    return cv2.resize(frame.pixels, (box.width, box.height), interpolation=cv2.INTER_AREA)
+
+
+def _average_bands(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Area averaging that first adds up each band of rows as integers, which leaves little for floating point."""
+    edges, remainders = np.divmod(np.arange(height + 1) * len(pixels), height)
+    rows = pixels.reshape(len(pixels), -1)
+    sums = np.empty((height, rows.shape[1]), np.float32)
+    for band, (first, stop) in zip(sums, pairwise(edges.tolist()), strict=True):
+        band[:] = np.add.reduce(rows[first:stop], 0, np.uint16)
+    # An edge cuts through the first row of the band below it, whose upper share belongs to the band above.
+    shares = rows[edges[1:-1]] * (remainders[1:-1, None] / height).astype(np.float32)
+    sums[:-1] += shares
+    sums[1:] -= shares
+    narrowed = cv2.resize(sums.reshape(height, *pixels.shape[1:]), (width, height), interpolation=cv2.INTER_AREA)
+    return cv2.convertScaleAbs(narrowed, alpha=height / len(pixels))
 
 
 def gamma_of(frame: Frame, resized: np.ndarray, gamma: Gamma) -> float:

@@ -1,3 +1,4 @@
+import cv2
 import numpy as np
 import pytest
 
@@ -54,3 +55,14 @@ def test_full_depth_reaches_gamma():
 def test_the_network_gets_rgb():
     blue = Frame(np.full((32, 32, 3), (255, 0, 0), np.uint8))
     assert to_rgb_planes(to_canvas(blue, Canvas(32, 32), Preprocessing()))[:, 0, 0].tolist() == [0, 0, 1]
+
+
+@pytest.mark.parametrize("shape", [(1000, 777), (613, 900, 3), (8223, 500), (9000, 300), (700, 20, 3)])
+def test_a_large_frame_shrinks_as_opencv_would_shrink_it(shape, monkeypatch):
+    monkeypatch.setattr(cv2, "getNumThreads", lambda: 1)
+    noise = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    box = Letterbox.fit(*shape[:2], Canvas(32, 32))
+    for pixels in (noise, noise[::-1, ::-1], np.full_like(noise, 255)):
+        expected = cv2.resize(pixels, (box.width, box.height), interpolation=cv2.INTER_AREA).astype(int)
+        error = np.abs(resize(Frame(pixels), box, "area") - expected)
+        assert error.max() <= 1 and error.mean() < 0.01
