@@ -63,6 +63,16 @@ def build(folder: Path) -> Built:
     return Built(folder / "grpedge", folder / "grpedge-bench", folder / PLUGIN_FILE, harness)
 
 
+def _other_memory(frame: Frame) -> Iterator[tuple[str, Frame]]:
+    """The runtime relies on what the driver says about an address, and the stand-in can only follow the docs there."""
+    torch = import_module("torch")
+    pixels = torch.from_numpy(frame.pixels)
+    yield "a frame in pinned memory", Frame(pixels.pin_memory().numpy())
+    if torch.cuda.mem_get_info()[0] > 8 << 30:
+        tail = torch.empty(5 << 30, dtype=torch.uint8, device="cuda")[-pixels.numel() :]
+        yield "a frame at the end of 5 GiB on the GPU", Frame.of(tail.view(pixels.shape).copy_(pixels))
+
+
 def run(setup: Setup) -> Iterator[Result]:
     """It needs a driver, which may be the tests' stand-in. The kernels take the times of any earlier tuning."""
     if not find_gpus():
@@ -92,8 +102,8 @@ def run(setup: Setup) -> Iterator[Result]:
     timed = {"host_frame": first}
     if setup.on_gpu:
         timed["device_frame"] = Frame.of(import_module("torch").from_numpy(first.pixels).cuda())
-        found = program.detect([timed["device_frame"]], thresholds)
-        yield agreement("a torch tensor on the GPU", found, [first], thresholds)
+        for name, frame in (("a torch tensor on the GPU", timed["device_frame"]), *_other_memory(first)):
+            yield agreement(name, program.detect([frame], thresholds), [first], thresholds)
     repeats = program.detect([first] * (500 if setup.on_gpu else 2), thresholds)
     yield Result("repeated runs give the same boxes", all(each.to_json() == repeats[0].to_json() for each in repeats))
     calls = {name: partial(program.detect, [frame], thresholds) for name, frame in timed.items()}

@@ -95,13 +95,13 @@ class LoadedProgram:
             if not pixels.flags.aligned or max(map(abs, pixels.strides[1:])) > 4 * pixels.itemsize:
                 held.append(pixels := pixels.copy())
             address, strides = pixels.ctypes.data, pixels.strides
-        elif hasattr(pixels, "__dlpack__"):
-            held.append(capsule := pixels.__dlpack__(stream=self._stream))
-            address, strides = self._runtime.read_dlpack(capsule)
-        else:
+        elif hasattr(pixels, "__cuda_array_interface__"):
             address, strides, stream = device_pixels(pixels)
             # pycuda names no stream, though its kernels may still be running on the default one.
             self._session.wait_for(stream or 0)
+        else:
+            held.append(capsule := pixels.__dlpack__(stream=self._stream))
+            address, strides = self._runtime.read_dlpack(capsule)
         return frame_record(frame, self.canvas, address, strides or _compact_strides(pixels)).tobytes()
 
 

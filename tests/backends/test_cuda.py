@@ -56,7 +56,7 @@ def test_any_host_array_gives_the_cpu_back_ends_detections(program):
 
 @dataclass
 class InterfaceArray:
-    """As pycuda and Numba describe an array."""
+    """As torch, CuPy and pycuda describe an array."""
 
     host: np.ndarray
     address: int
@@ -72,7 +72,7 @@ class InterfaceArray:
 
 
 class DlpackArray(InterfaceArray):
-    """As torch and CuPy export one: the consumer names its stream, and the producer makes that wait."""
+    """DLPack alone: the consumer names its stream, and the producer makes that wait."""
 
     def describe(self):
         pass
