@@ -1,5 +1,6 @@
 """`grpedge plan`: compile a model's launches for a GPU, which need not be there, and report what the cubins say."""
 
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -23,6 +24,7 @@ def command(
 ) -> None:
     """Compile each launch for a GPU architecture, and show its blocks, bytes, registers and spills."""
     require("gpu", "grpedge plan", "triton")
+    os.environ.pop("TRITON_INTERPRET", None)  # This command only compiles, which that would prevent.
     from grpedge.backends.devices import find_gpus
     from grpedge.compiler import tune as tuning
     from grpedge.compiler.build import compile_plan

@@ -25,7 +25,7 @@ from triton.runtime.errors import PTXASError
 from grpedge import cache
 from grpedge.compiler.host import source_of
 from grpedge.compiler.program import Cubin, Kernel, Parameter
-from grpedge.errors import UnavailableError
+from grpedge.errors import UnavailableError, UsageError
 from grpedge.kernels import interpreter, records
 
 Progress = Callable[[int, int], None]  # done, total
@@ -98,6 +98,10 @@ def _job(kernel: Kernel, arch: int) -> _Job:
 
 
 def _compile_all(jobs: Sequence[_Job], progress: Progress | None) -> list[Cubin]:
+    if knobs.runtime.interpret:
+        raise UsageError(
+            "Triton cannot compile while TRITON_INTERPRET is set: unset it, since grpedge does not need it"
+        )
     with interpreter.LOCK:
         keys = [job.key for job in jobs]
         cubins = {index: _unpack(kept) for index, key in enumerate(keys) if (kept := cache.recall("triton", key))}

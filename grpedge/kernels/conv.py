@@ -20,15 +20,14 @@ def conv(
     rows, in_batch = tile_rows(batch, GEMM)
     block = tl.program_id(1)
     sums = bias_rows(bias + block * GEMM.block_n, GEMM.block_m, GEMM.block_n)
+    weights += block * GEMM.block_weights
     await_inputs(ARCH)
     if GEMM.splits == 1:
-        sums = accumulate(sums, sources, weights + block * GEMM.block_weights, rows, 0, GEMM)
+        sums = accumulate(sums, sources, weights, rows, 0, GEMM)
         finish(sums, output, residual, total, rows, in_batch, block, GEMM, OUTLET, ARCH)
     else:
         split = tl.program_id(2)
-        sums = accumulate(
-            tl.where(split == 0, sums, 0.0), sources, weights + block * GEMM.block_weights, rows, split, GEMM
-        )
+        sums = accumulate(tl.where(split == 0, sums, 0.0), sources, weights, rows, split, GEMM)
         SPLITS: tl.constexpr = GEMM.splits
         SIZE: tl.constexpr = GEMM.block_m * GEMM.block_n
         tile = tl.program_id(0) * tl.num_programs(1) + block

@@ -40,20 +40,18 @@ def interpret(kernel: JITFunction, grid: tuple[int, ...], *args: Any, seed: int 
     if seed is not None:
         random.Random(seed).shuffle(programs)
     # A GPU overflows to infinity in silence, and kernels count on that.
-    with LOCK, _interpreting(), np.errstate(all="ignore"):
-        values = [
-            value if parameter.is_constexpr else _tensor(value)
-            for parameter, value in zip(kernel.params, args, strict=False)
-        ]
-        named = {
-            parameter.name: keywords[parameter.name] if parameter.is_constexpr else _tensor(keywords[parameter.name])
-            for parameter in kernel.params
-            if parameter.name in keywords
+    with LOCK, _interpreting(type(kernel)), np.errstate(all="ignore"):
+        given = dict(zip(kernel.arg_names, args, strict=False)) | keywords
+        constants = {name for name, kind in kernel.fn.__annotations__.items() if "constexpr" in str(kind)}
+        values = {
+            name: given[name] if name in constants else _tensor(given[name])
+            for name in kernel.arg_names
+            if name in given
         }
         interpreter.interpreter_builder.set_grid_dim(*shape)
         for program in programs:
             interpreter.interpreter_builder.set_grid_idx(*program)
-            kernel(*values, **named)
+            kernel(**values)
 
 
 def _tensor(value: Any) -> Any:
@@ -89,12 +87,13 @@ def _splat(block: Any, value: Any) -> Any:
 
 
 @contextmanager
-def _interpreting() -> Iterator[None]:
+def _interpreting(kernel_type: type) -> Iterator[None]:
+    """`kernel_type` is what `triton.jit` makes, which is another class if TRITON_INTERPRET is set after all."""
     builder = interpreter.interpreter_builder
     # Triton patches the modules that a function's globals name: here `tl`, and `core` for its standard library.
     scopes = [interpreter._patch_lang(_call), interpreter._patch_lang(tl.zeros.fn)]
     try:
-        scopes[-1].set_attr(JITFunction, "__call__", _call)
+        scopes[-1].set_attr(kernel_type, "__call__", _call)
         # Triton 3.6 converts a one-element array with int(), which NumPy 2.4 refuses.
         scopes[-1].set_attr(tl.tensor, "__index__", lambda tensor: int(tensor.handle.data.item()))
         # The overflow checks triple the integer work, and their result is dropped unless Triton is debugging.

@@ -115,7 +115,7 @@ def _window(place, source_size, size, area, fixed_point):
     whole, rest = source_size // size, source_size % size
     halves = 2 * place * rest + tl.where(area, 2 * size, source_size + size)
     first = place * whole + halves // (2 * size) - 1
-    start = (halves % (2 * size)).to(tl.float32) / (2 * size).to(tl.float32)
+    start = tl.div_rn((halves % (2 * size)).to(tl.float32), (2 * size).to(tl.float32))
     start = tl.where(area, start, first.to(tl.float32) + start - first.to(tl.float32))
     start = tl.where(fixed_point, _nearest(start * 2048) * (1 / 2048), start)
     length = tl.where(area, whole.to(tl.float32) + rest.to(tl.float32) / size.to(tl.float32), 1.0)

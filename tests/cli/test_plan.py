@@ -8,7 +8,7 @@ from tests.csrc.programs import tiny_model
 pytest.importorskip("triton")
 
 
-@pytest.mark.parametrize("arch", ["sm_87", "sm_90"])
+@pytest.mark.parametrize("arch", ["sm_87", pytest.param("sm_90", marks=pytest.mark.slow)])
 def test_the_most_fused_grp_s_meets_its_targets(cli, arch):
     pytest.importorskip("torch")
     run = cli("plan", "--model", "grp-s", "--arch", arch, "--fuse", "all", "--json")
@@ -34,7 +34,8 @@ def test_the_table_names_each_launch_and_the_totals(cli, tmp_path):
     run = cli("plan", "--model", tmp_path / "tiny.grp", "--arch", "8.7", "--batch", 2)
     assert run.exit_code == 0, run.stderr
     assert all(
-        word in run.stdout for word in ("sm_87, 32x64, batch 2", "resize", "HMMA", "5 launches", "0 bytes spilled")
+        word in run.stdout
+        for word in ("sm_87, 32x64, batch 2", "resize", "HMMA", "5 launches before NMS", "0 bytes spilled")
     )
     assert "cost model" in run.stderr
 
