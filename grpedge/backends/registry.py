@@ -46,6 +46,6 @@ def open_backend(name: str, path: Path, options: Options) -> Backend:
 def _fastest(options: Options) -> str:
     if options.precision in ("auto", "fp16") and all(map(find_spec, EXTRAS["gpu"])):
         gpus = find_gpus()[options.device :]
-        if gpus and gpus[0].capability >= OLDEST_CAPABILITY and import_module("torch").cuda.is_available():
+        if gpus and gpus[0].capability >= OLDEST_CAPABILITY:
             return "triton"
     return "cpu"
