@@ -66,7 +66,8 @@ def papers_table(
             rows[name] = {"model": name, **facts, "gflops": round(model.graph.flops(canvas) / 1e9, 1)}
         rival = Outsider("yolov8s", "pytorch", size, 3, batch, "0" if on_gpu else "cpu")
         others, not_run, _ = environment.start([rival], frames, stack)
-        samplers |= {"YOLOv8s/eager": sample for sample in others.values()}
+        if others:
+            samplers["YOLOv8s/eager"] = others[str(rival)]
         for key, latency in take_turns(samplers, seconds, rounds=2).items():
             name, way = key.split("/")
             rows.setdefault(name, {"model": name})[f"{way}_per_s"] = round(1e3 * batch / latency.p50_ms, 1)

@@ -23,11 +23,13 @@ from grpedge.graph.model import Model, load_model
 
 _MEMORY_FOR_CANVASES = 2 << 30
 _MOST_CANVASES = 48
+# With less than this for each thread, meeting after every layer costs more than sharing the layer saves.
+_LEAST_FLOPS_A_THREAD = {"fp32": 5e7, "bf16": 1e8, "fp16": 1e8, "int8": 2e8}
 _FRAMES_THAT_REPAY_COMPILING = 48
 
 
 class CpuBackend(Backend):
-    """One frame has all the cores. In a long run of batches, each core takes frames of its own, which is faster."""
+    """One frame has all the cores that it can use. In a long run of batches, each core takes frames of its own, which is faster."""
 
     name = "cpu"
 
@@ -116,7 +118,8 @@ class CpuBackend(Backend):
         return self._requests[key]
 
     def _compile(self, canvas: Canvas, grey: bool, overlap: bool, profile: bool) -> list[Request]:
-        config = openvino_config(self.precision, self._threads)
+        useful = max(1, int(self._networks.flops(canvas) / _LEAST_FLOPS_A_THREAD[self.precision]))
+        config = openvino_config(self.precision, useful if useful < self._cores and not overlap else self._threads)
         config |= {"PERFORMANCE_HINT": "THROUGHPUT" if overlap else "LATENCY", "PERF_COUNT": profile}
         if overlap and self._cores < 8:
             config["NUM_STREAMS"] = str(self._cores)

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
-from grpedge.agreement import head_spread
+from grpedge.agreement import HALF, head_spread
 from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, openvino, sums_int8_exactly
 from grpedge.backends.tensorrt_bindings import VARIANT_KEY
 from grpedge.errors import InputError
@@ -38,6 +38,8 @@ class Networks(Protocol):
     @property
     def identity(self) -> str:
         """Differs whenever `compile` would give another network."""
+
+    def flops(self, canvas: Canvas) -> float: ...
 
     def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any: ...
 
@@ -66,6 +68,9 @@ class ModelNetworks:
             digest.update(source.read_bytes())
         return digest.hexdigest()
 
+    def flops(self, canvas: Canvas) -> float:
+        return self._model.graph.flops(canvas)
+
     def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         from grpedge.graph.onnx_cpu import ANY_PROCESSORS_STEPS, Target, cpu_form
 
@@ -76,12 +81,17 @@ class ModelNetworks:
         ):
             raise InputError("the model's INT8 calibration does not fit its layers: run `grpedge compress` again")
         steps = ANY_PROCESSORS_STEPS if self._as_exported or not sums_int8_exactly() else 127
-        forms = []
-        for channels_last in (False, True) if int8 or has_wide_vectors() else (False,):
+
+        def compiled(channels_last: bool) -> Any:
             form = cpu_form(self._model.graph, Target(canvas, grey, int8, steps, channels_last))
-            forms.append(core().compile_model(core().read_model(form.SerializeToString()), "CPU", config))
+            return core().compile_model(core().read_model(form.SerializeToString()), "CPU", config)
+
+        ordinary = compiled(channels_last=False)
+        if not (int8 or has_wide_vectors()):
+            return ordinary
         # The fast form has shapes that OpenVINO rarely meets, so each compilation of it must match the ordinary one.
-        return forms[-1] if len(forms) == 1 or _agree(*forms, _MOST_FORM_ERROR.get(precision, 0.15)) else forms[0]
+        fast = compiled(channels_last=True)
+        return fast if _agree(ordinary, fast, _MOST_FORM_ERROR.get(precision, HALF.head)) else ordinary
 
 
 def _agree(ordinary: Any, fast: Any, most_error: float) -> bool:
@@ -106,6 +116,7 @@ class ExportedNetworks:
             if (version := self._fact("grpedge_portable")) != EXPORT_VERSION:
                 raise InputError(f"{path} has export format {version}: upgrade grpedge")
             self.card = Card.from_json(json.loads(self._fact("grpedge_card")))
+            self._flops_a_pixel = float(self._fact("flops_a_pixel"))
             self.canvas = self.card.size if self._fact("pad") == "square" else None
             self.precisions = ["int8"] if self._fact("precision") == "int8" else ["fp32", *half_precisions()]
         except (AttributeError, KeyError, RuntimeError, TypeError, ValueError) as error:
@@ -122,6 +133,9 @@ class ExportedNetworks:
     @cached_property
     def identity(self) -> str:
         return sha256_of(self._path)
+
+    def flops(self, canvas: Canvas) -> float:
+        return self._flops_a_pixel * canvas.height * canvas.width
 
     def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         network = self._network.clone()

@@ -54,7 +54,7 @@ class Request:
             inside[...] = table[resized]
         if self._in_cells:
             # Two neighbours in a row move as one number of twice the width.
-            pair = np.uint16 if self._in_bytes else np.float64
+            pair: Any = np.uint16 if self._in_bytes else np.float64
             pairs = self._levels.view(pair)
             cv2.merge([pairs[::2], pairs[1::2]], self._input.view(pair))
         return box

@@ -58,7 +58,7 @@ class Reference:
 def _share_among(found: Detections, reference: Detections) -> float:
     """The share of boxes that the reference has in about the same place, with about the same score."""
     # A box that lies wholly in the padding has no area, and is left out.
-    found = found.select((found.boxes[:, 2:] > found.boxes[:, :2]).all(axis=1))
+    found = found.select(box_areas(found.boxes) > 0)
     if not len(found):
         return float(not len(reference) or bool((box_areas(reference.boxes) == 0).any()))
     ratio = (found.scores[:, None] + _LEAST_SCORE) / (reference.scores[None] + _LEAST_SCORE)

@@ -113,7 +113,9 @@ class Benchmark:
         self._model: Model | None = load_model(detector.path) if detector.path.suffix.lower() == ".grp" else None
         self._tune(1)
         say("Checking the results")
-        self._reference = self._model and Reference(self._model, self._frames, self._canvas, detector.thresholds)
+        self._reference = (
+            Reference(self._model, self._frames, self._canvas, detector.thresholds) if self._model else None
+        )
         try:
             self._checked = self._reference.check(backend) if self._reference else "it was checked when it was exported"
         except GrpEdgeError as error:
@@ -218,7 +220,7 @@ class Benchmark:
         if hasattr(backend, "time_launches"):
             return asdict(breakdown.of_triton(backend, self._frames, self._canvas, whole_s))
         if hasattr(backend, "request_for"):
-            graph, thresholds, plan = self._model and self._model.graph, self._detector.thresholds, self._plan
+            graph, thresholds, plan = self._model.graph if self._model else None, self._detector.thresholds, self._plan
             return asdict(
                 breakdown.of_cpu(backend, graph, self._frames, self._canvas, thresholds, plan.seconds, plan.threads)
             )

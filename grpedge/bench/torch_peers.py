@@ -72,7 +72,7 @@ class TorchPeer(Backend):
         self.card, self.canvas, self.preferred_batch = model.card, canvas, batch
         self.precision, dtype = ("fp32", torch.float32) if way == "eager" else ("fp16", torch.float16)
         self._on_gpu = device is not None
-        self._device = torch.device("cuda", device) if self._on_gpu else torch.device("cpu")
+        self._device = torch.device("cpu") if device is None else torch.device("cuda", device)
         self.hardware = torch.cuda.get_device_name(device) if self._on_gpu else "the CPU"
         pipeline = _Pipeline(model, canvas, dtype).to(self._device)
         if way != "eager" or not self._on_gpu:

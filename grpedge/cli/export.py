@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
 
@@ -90,8 +90,8 @@ def command(
     if precision == "int8" and not loaded.int8:
         raise UsageError("int8 needs calibration: give a labelled set with --int8 DATASET")
 
-    station = {"arch": arch, "cuda": cuda, "jetpack": jetpack, "device": device or 0}
-    shapes = {"canvas": canvas, "batch": 1 if batch is None else batch, "grey": grey}
+    station: dict[str, Any] = {"arch": arch, "cuda": cuda, "jetpack": jetpack, "device": device or 0}
+    shapes: dict[str, Any] = {"canvas": canvas, "batch": 1 if batch is None else batch, "grey": grey}
     if route == "portable":
         loaded = replace(loaded, int8={}) if precision == "fp32" else loaded
         trim = size is None or size.strip().isdigit()
@@ -101,7 +101,7 @@ def command(
     else:
         from grpedge.export.tensorrt import EngineSettings, export_tensorrt, export_tensorrt_onnx
 
-        settings = EngineSettings(**station, **shapes, frame=sides, deep=deep, plugin=plugin, precision=precision)  # type: ignore[arg-type]
+        settings = EngineSettings(**station, **shapes, frame=sides, deep=deep, plugin=plugin, precision=precision)
         if kind == "onnx":
             written = export_tensorrt_onnx(loaded, output, settings, frames=frames, say=say)
         else:
@@ -200,7 +200,7 @@ def _portable(
     )
 
 
-def _program(model: Model, output: Path, options: Mapping[str, object]) -> tuple[Sequence[str], bool]:
+def _program(model: Model, output: Path, options: Mapping[str, Any]) -> tuple[Sequence[str], bool]:
     from grpedge.export.program import export_program
 
     with progress() as bar:
@@ -209,6 +209,6 @@ def _program(model: Model, output: Path, options: Mapping[str, object]) -> tuple
             model,
             output,
             **options,
-            progress=lambda done, total: bar.update(task, completed=done, total=total),  # type: ignore[arg-type]
+            progress=lambda done, total: bar.update(task, completed=done, total=total),
         )
     return written.summary, written.tested

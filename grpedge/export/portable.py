@@ -46,7 +46,7 @@ class PortableSettings:
 
 
 def portable_form(model: Model, settings: PortableSettings) -> onnx.ModelProto:
-    """In INT8 if the model is calibrated. docs/export.md describes the inputs and outputs."""
+    """In INT8 if the model is calibrated. docs/exports.md describes the inputs and outputs."""
     builder, card = OnnxBuilder(), replace(model.card, size=settings.canvas)
     frames = builder.input("frames", np.uint8, ["batch", "height", "width", "channels"])
     placement = onnx_stages.place(builder, frames, settings.canvas, settings.trim)
@@ -65,6 +65,7 @@ def portable_form(model: Model, settings: PortableSettings) -> onnx.ModelProto:
         class_names=json.dumps(card.class_names, ensure_ascii=False),
         pad="rect" if settings.trim else "square",
         precision="int8" if model.int8 else "fp32",
+        flops_a_pixel=str(model.graph.flops(settings.canvas) / (settings.canvas.height * settings.canvas.width)),
         conf=str(settings.thresholds.conf),
         iou=str(settings.thresholds.iou),
     )

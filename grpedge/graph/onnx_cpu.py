@@ -15,6 +15,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
+from typing import Any
 
 import numpy as np
 import onnx
@@ -211,7 +212,7 @@ class _Rewriter:
         flat = self._once("Reshape", self._once("Transpose", tensor, perm=_TO_NHWC), shape_nhwc)
         return self._once("Transpose", flat, perm=_TO_NCHW)
 
-    def _once(self, kind: str, *inputs: object, **attributes: object) -> str:
+    def _once(self, kind: str, *inputs: object, **attributes: Any) -> str:
         key = (kind, inputs, str(attributes))
         if key not in self._made:
             self._made[key] = self._builder.op(kind, *inputs, **attributes)

@@ -81,7 +81,7 @@ class OnnxBuilder:
             elif isinstance(node, Add):
                 self.op("Add", *node.sources, name=node.name)
             elif isinstance(node, Upsample):
-                self.upsample(*node.sources, name=node.name)
+                self.upsample(node.sources[0], name=node.name)
             elif isinstance(node, MaxPool):
                 self.max_pool(node.sources[0], node.kernel, name=node.name)
             elif not isinstance(node, Input):
@@ -109,7 +109,7 @@ class OnnxBuilder:
         return self.op("DequantizeLinear", stored, scale, np.zeros(len(scale), np.int8), axis=0)
 
     def _weight_scale(self, weight: np.ndarray, steps: int) -> np.ndarray:
-        least = max(float(np.finfo(self.dtype).tiny), 1e-12)
+        least = max(float(np.finfo(self.dtype.name).tiny), 1e-12)
         return np.maximum(np.abs(weight).max(axis=(1, 2, 3)) / steps, least).astype(self.dtype)
 
     def _conv(self, graph: Graph, node: Conv) -> None:

@@ -1,4 +1,4 @@
-"""`grpedge compress`: quantize a model and, where that misses a latency budget, prune it and distil from the original."""
+"""Quantizes a model and, where that misses a latency budget, prunes it and distils from the original."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from grpedge.training.compress_search import first_that_fits, ladder, resized, s
 from grpedge.training.recipe import Recipe
 
 _TRIALS = 3
-_TRIAL_SHARE = 0.12
+_BRIEF_SHARE = 0.15  # of the epochs
 _SEARCH_SECONDS = 0.3
 _FINAL_SECONDS = 1.0
 _MARGIN = 0.95  # a trained network gives NMS more to do, and no two timings are alike
@@ -30,7 +30,7 @@ _STALE_FACTS = ("history", "epoch", "map50", "map50_95")
 
 @dataclass(frozen=True)
 class Goal:
-    """`max_loss` is the points of mAP50 that INT8 may cost. `size` fixes the input size, which is otherwise searched."""
+    """`max_loss` is the points of mAP50 that INT8 may cost. Without `size`, the input size is searched."""
 
     budget_ms: float | None = None
     max_loss: float = 1.0
@@ -79,7 +79,7 @@ class Compressor:
         chosen = self._finished("original", self._original)
         if not same_size or (budget and self._yardstick.milliseconds([chosen.model], _FINAL_SECONDS)[0] > budget):
             require("train", "pruning to a budget or another size")
-            chosen = self._finished("pruned", self._trained(self._best_start(), self._recipe()))
+            chosen = self._finished("pruned", self._distilled(self._best_start()))
         self._say("Timing them side by side")
         times = self._yardstick.milliseconds([each.model for each in self._tried], _FINAL_SECONDS)
         timed = {each: replace(each, ms=ms) for each, ms in zip(self._tried, times, strict=True)}
@@ -105,9 +105,26 @@ class Compressor:
         )
         return in_float
 
-    def _recipe(self) -> Recipe:
+    def _recipe(self, brief: bool = False) -> Recipe:
         recipe = Recipe(epochs=self._goal.epochs, first_size=1.0)
-        return replace(recipe, epochs=recipe.epochs_for(len(self._yardstick.dataset.split("train"))))
+        epochs = recipe.epochs_for(len(self._yardstick.dataset.split("train")))
+        if brief:
+            epochs = max(1, round(_BRIEF_SHARE * epochs))
+            return replace(recipe, epochs=epochs, validate_every=epochs)
+        return replace(recipe, epochs=epochs)
+
+    def _distilled(self, start: Model) -> Model:
+        """A teacher is wrong about defects of a size that it never saw, so it first gets used to the pupil's canvas."""
+        from grpedge.training.compress_pruning import prune
+
+        teacher = self._original
+        if start.card.size != teacher.card.size:
+            resized_teacher = replace(teacher, card=start.card)
+            if start.architecture == teacher.architecture:
+                return self._trained(resized_teacher, self._recipe(), "at the new size")
+            teacher = self._trained(resized_teacher, self._recipe(brief=True), "as the teacher")
+            start = replace(prune(teacher, start.architecture), card=start.card)
+        return self._trained(start, self._recipe(), "taught by the original", teacher)
 
     def _best_start(self) -> Model:
         """A larger input needs a smaller network. Which serves these defects best shows only in a short training."""
@@ -119,10 +136,9 @@ class Compressor:
             )
         if len(starts) == 1:
             return starts[0]
-        recipe, scores = self._recipe(), []
-        brief = replace(recipe, epochs=max(1, round(_TRIAL_SHARE * recipe.epochs_for(1))))
+        scores = []
         for start in starts:
-            trial = self._trained(start, replace(brief, validate_every=brief.epochs))
+            trial = self._trained(start, self._recipe(brief=True), "as a trial")
             self._tried.append(self._yardstick.scored("short trial", self._as_timed(trial)))
             scores.append(self._tried[-1].map50 + self._tried[-1].map50_95)
         return starts[int(np.argmax(scores))]
@@ -155,18 +171,23 @@ class Compressor:
         """With a rough calibration, which does for timing and for ranking."""
         return calibrate(model, self._yardstick.frames(model.card)) if self._in_int8 else model
 
-    def _trained(self, start: Model, recipe: Recipe) -> Model:
+    def _trained(self, start: Model, recipe: Recipe, purpose: str, teacher: Model | None = None) -> Model:
         from grpedge.nn.fold import rebuild
         from grpedge.training.fit import fit
         from grpedge.training.provenance import with_provenance
 
-        self._say(f"Training {_described(start)} for {recipe.epochs} epochs, taught by the original")
+        self._say(f"Training {_described(start)} for {recipe.epochs} epochs, {purpose}")
         dataset, depth, original = self._yardstick.dataset, self._yardstick.bit_depth, self._original
         facts = {key: value for key, value in start.card.training.items() if key not in _STALE_FACTS}
         card = replace(start.card, training=facts | {"recipe": asdict(recipe), "seed": self._goal.seed})
-        card = with_provenance(card, dataset, original, None, "Pruned and distilled.", depth)
+        card = with_provenance(card, dataset, original, None, "Compressed.", depth)
         with self._watching() as watcher:
-            options = {"teacher": rebuild(original), "seed": self._goal.seed, "bit_depth": depth, "watcher": watcher}
+            options: dict[str, Any] = {
+                "teacher": teacher and rebuild(teacher),
+                "seed": self._goal.seed,
+                "bit_depth": depth,
+                "watcher": watcher,
+            }
             trained = fit(rebuild(start), card, dataset, recipe, **options).model
         # Rounded as the file will hold it, so that what is scored is what is written.
         return replace(trained, state={k: v.astype(np.float16) if v.ndim == 4 else v for k, v in trained.state.items()})

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -96,10 +96,10 @@ class Yardstick:
         tiles = (len(pieces_of(self._held_out, model.card)) / len(self._held_out) for model in models)
         return [latency.p50_ms * count for latency, count in zip(times, tiles, strict=True)]
 
-    def _call(self, model: Model) -> Any:
+    def _call(self, model: Model) -> Callable[[], object]:
         backend, thresholds = self._opened(model), Thresholds()
         jobs = [([frame], model.card.size.trimmed_to(frame.height, frame.width)) for frame in self.frames(model.card)]
-        call = over(lambda job: backend.detect(*job, thresholds), jobs)
+        call = over(lambda job: backend.detect(job[0], job[1], thresholds), jobs)
         for _ in jobs:
             call()
         return call

@@ -49,7 +49,7 @@ def prune(model: Model, architecture: Architecture) -> Model:
 def _columns(weight: np.ndarray, widths: list[int], kept: list[np.ndarray]) -> np.ndarray:
     """A dropped residual block would have passed its input on, so its columns join those of the last one left."""
     parts = np.split(weight, np.cumsum(widths)[:-1], axis=1)
-    parts[len(kept) - 1] = sum(parts[len(kept) - 1 :])
+    parts[len(kept) - 1] = np.sum(parts[len(kept) - 1 :], axis=0)
     return np.concatenate([part[:, channels] for part, channels in zip(parts, kept, strict=False)], axis=1)
 
 

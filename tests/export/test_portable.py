@@ -79,7 +79,7 @@ def test_an_export_that_differs_is_refused():
     model, name = load_model("bearing-demo"), "stages.2.blocks.1.chain.2.conv.weight"
     broken = replace(model, state={**model.state, name: np.zeros_like(model.state[name])})
     settings = PortableSettings(model.card.size.parse(64))
-    with pytest.raises(GrpEdgeError, match="logits are .* off"):
+    with pytest.raises(GrpEdgeError, match=r"logits are .* off"):
         check(core().read_model(portable_form(broken, settings).SerializeToString()), model, settings, [])
 
 
