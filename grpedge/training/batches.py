@@ -17,6 +17,7 @@ from grpedge.training.recipe import Recipe
 
 _STAGE_STARTS = (0.0, 0.4, 0.8)  # the canvas grows in only a few stages, since each new shape costs a warm-up
 _SMALLEST_GROWING_SIDE = 96
+_FEWEST_STEPS_TO_GROW = 600  # a shorter run would have too few steps at the size that counts
 
 
 class Batch(NamedTuple):
@@ -53,9 +54,6 @@ class Batches(torch.utils.data.Dataset[Batch]):
         world: int = 1,
     ) -> None:
         self._pieces, self._reader, self._recipe, self._seed = pieces, reader, recipe, seed
-        self._stages = [
-            _shrunk(size, share) for share in np.linspace(recipe.first_size, 1, len(_STAGE_STARTS)).tolist()
-        ]
         self._slots = range(rank, recipe.batch, world)
         spare = np.array([piece.sample.good for piece in pieces])
         self._always, self._spare = np.flatnonzero(~spare), np.flatnonzero(spare)
@@ -64,6 +62,8 @@ class Batches(torch.utils.data.Dataset[Batch]):
         pictures = len(self._always) + self._drawn
         self.epochs = recipe.epochs_for(pictures)
         self.per_epoch = -(-pictures // recipe.batch)
+        first = recipe.first_size if len(self) >= _FEWEST_STEPS_TO_GROW else 1
+        self._stages = [_shrunk(size, share) for share in np.linspace(first, 1, len(_STAGE_STARTS)).tolist()]
 
     def __len__(self) -> int:
         return self.epochs * self.per_epoch

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from grpedge.data import Dataset, PartRule
+from grpedge.data import Dataset, PartRule, Sample
+from grpedge.data.classes import class_map
 from grpedge.errors import InputError, UsageError
 from grpedge.geometry import Canvas
 from grpedge.graph.architecture import Architecture
@@ -31,6 +32,7 @@ DEFAULT_START = "steel"
 _ANCHORS_PER_LEVEL = 3
 _TOO_SMALL_PIXELS = 6
 _LEAST_CARRIED = 0.05
+_GENTLE_WARMUP_STEPS = 100  # a short fine-tune then never reaches the peak rate, and keeps what the start knew
 _GAMMA_LIMITS = (0.05, 20.0)
 
 
@@ -113,6 +115,8 @@ def prepare(dataset: Dataset, job: Job, recipe: Recipe | None = None) -> Trainin
     start_name = _start_name(job)
     start = None if start_name is None else load_model(start_name)
     teacher = None if job.teacher is None else load_model(job.teacher)
+    if _knows_classes(start, dataset):
+        recipe = replace(recipe, least_warmup_steps=_GENTLE_WARMUP_STEPS)
     architecture = _architecture(job, start)
     card = _card(dataset, job, recipe, architecture, start, teacher)
     choices = {
@@ -147,6 +151,10 @@ def _start_name(job: Job) -> str | None:
     return DEFAULT_START if fits else None
 
 
+def _knows_classes(start: Model | None, dataset: Dataset) -> bool:
+    return start is not None and bool((class_map(start.card.class_names, dataset.class_names) >= 0).any())
+
+
 def _architecture(job: Job, start: Model | None) -> Architecture:
     if job.architecture is None and start is not None:
         architecture = start.architecture
@@ -175,7 +183,9 @@ def _card(
         raise InputError(f"{dataset.root}: its train split has no labelled defect; see `grpedge data check`")
     if teacher is not None:
         return _teachers_card(teacher, dataset, job, architecture)
-    size = job.size or preset_named(job.preset).size or (layout.TILE_SIDE if job.tile else layout.choose_side(samples))
+    # A start that knows some of these classes knows them at its own size and through its own anchors.
+    kin = start if _knows_classes(start, dataset) else None
+    size = job.size or preset_named(job.preset).size or _chosen_side(samples, job.tile, kin)
     canvas = Canvas.parse(size)
     if not job.tile and "x" not in str(size).lower():
         canvas = layout.trim(canvas, samples)
@@ -187,14 +197,22 @@ def _card(
     elif start is not None and job.architecture is None:
         gamma = start.card.preprocessing.gamma
     card = Card(dataset.class_names, (), canvas, Preprocessing(gamma=gamma), training=facts)
-    task = card.class_names, canvas, architecture.strides
-    if start is not None and (start.card.class_names, start.card.size, start.architecture.strides) == task:
-        return replace(card, heads=start.card.heads)
+    pieces = pieces_of(samples, card)
+    if kin and kin.architecture.strides == architecture.strides and layout.reaches(kin.card.heads, pieces, canvas):
+        return replace(card, heads=kin.card.heads)
     turns = recipe.augmentation.turn > 0
     return replace(
         card,
-        heads=layout.fit_anchors(pieces_of(samples, card), canvas, architecture.strides, _ANCHORS_PER_LEVEL, turns),
+        heads=layout.fit_anchors(pieces, canvas, architecture.strides, _ANCHORS_PER_LEVEL, turns),
     )
+
+
+def _chosen_side(samples: Sequence[Sample], tile: bool, kin: Model | None) -> int:
+    if kin and bool(kin.card.training.get("tiled")) == tile:
+        side = max(kin.card.size.height, kin.card.size.width)
+        if tile or layout.small_defect_on(Canvas(side, side), samples) >= _TOO_SMALL_PIXELS:
+            return side
+    return layout.TILE_SIDE if tile else layout.choose_side(samples)
 
 
 def _teachers_card(teacher: Model, dataset: Dataset, job: Job, architecture: Architecture) -> Card:

@@ -10,6 +10,7 @@ from grpedge.graph.card import Head
 from grpedge.training.pieces import Piece
 
 SMALL_DEFECT_PIXELS = 10  # the side that all but the smallest twentieth of the defects should have on the canvas
+ANCHOR_REACH = 4.0  # a head can give up to this many times an anchor's side
 LARGEST_SIDE = 1280
 TILE_SIDE = 640
 _SMALLEST_SIDE = 320
@@ -48,11 +49,22 @@ def _sizes_wh(samples: Sequence[Sample], scales: Sequence[float]) -> np.ndarray:
     return np.concatenate([(sample.boxes_xyxy[:, 2:] - sample.boxes_xyxy[:, :2]) * scale for sample, scale in pairs])
 
 
+def reaches(heads: Sequence[Head], pieces: Sequence[Piece], canvas: Canvas) -> bool:
+    """Whether nearly every box has an anchor that a head can stretch or shrink to it."""
+    anchors = np.concatenate([head.anchors_wh for head in heads])
+    ratios = _sizes_on(canvas, pieces)[:, None] / anchors
+    return bool((np.maximum(ratios, 1 / ratios).max(axis=2).min(axis=1) < ANCHOR_REACH).mean() >= 0.98)
+
+
+def _sizes_on(canvas: Canvas, pieces: Sequence[Piece]) -> np.ndarray:
+    return _sizes_wh([piece.sample for piece in pieces], [piece.scale_on(canvas) for piece in pieces])
+
+
 def fit_anchors(
     pieces: Sequence[Piece], canvas: Canvas, strides: tuple[int, ...], count: int, turns: bool
 ) -> tuple[Head, ...]:
     """`count` anchors a level, by k-means on the logarithms of the boxes' sides, the smallest on the finest level."""
-    sizes = _sizes_wh([piece.sample for piece in pieces], [piece.scale_on(canvas) for piece in pieces])
+    sizes = _sizes_on(canvas, pieces)
     points = np.log(np.concatenate([sizes, sizes[:, ::-1]] if turns else [sizes]).clip(min=2))
     anchors = len(strides) * count
     # Blurred copies stand for what augmentation does to the sizes, and keep a few boxes from giving equal anchors.

@@ -34,10 +34,13 @@ class Learner:
         self._machine = machine
         self._network = _placed(network, machine).train().requires_grad_(True)
         self._teacher = None if teacher is None else _placed(teacher, machine).eval()
-        self.average = Average(network)
+        self.average = Average(network, recipe.averaged)
         self.kernels = _speed_up(network, card, recipe, machine)
         self._forward = network if machine.world == 1 else nn.parallel.DistributedDataParallel(network)
         self._loss = DetectionLoss(card.heads, recipe, machine.device)
+        self._norms = {
+            module: module.momentum or 0 for module in network.modules() if isinstance(module, nn.BatchNorm2d)
+        }
         self._weights = list(network.parameters())
         matrix_dtype = torch.bfloat16 if machine.dtype == torch.bfloat16 else torch.float32
         self._optimizers = make_optimizers(network, recipe, matrix_dtype)
@@ -45,6 +48,9 @@ class Learner:
 
     def step(self, batch: Batch, step: int, rate: float) -> Tensor:
         """Learn from one batch. Returns the loss terms, averaged over the processes."""
+        for norm, momentum in self._norms.items():
+            # A plain mean at first, or a short run would end with the statistics that it began with.
+            norm.momentum = max(momentum, 1 / (step + 1))
         batch = batch.to(self._machine.device)
         canvas = batch.canvas()
         if self._machine.on_gpu:
@@ -57,9 +63,9 @@ class Learner:
         self._scaler.scale(terms.sum()).backward()
         for optimizer in self._optimizers:
             self._scaler.unscale_(optimizer)
-        norm = nn.utils.clip_grad_norm_(self._weights, _LARGEST_GRADIENT_NORM, foreach=True)
+        length = nn.utils.clip_grad_norm_(self._weights, _LARGEST_GRADIENT_NORM, foreach=True)
         terms = self._machine.mean(terms.detach().clone())
-        if (terms.sum() + norm).isfinite():
+        if (terms.sum() + length).isfinite():
             for optimizer in self._optimizers:
                 for group in optimizer.param_groups:
                     group["lr"] = rate

@@ -14,10 +14,10 @@ from torch.nn.functional import one_hot
 
 from grpedge.graph.card import Head
 from grpedge.training.batches import Batch
+from grpedge.training.layout import ANCHOR_REACH
 from grpedge.training.recipe import Recipe
 
 TERMS = ("box_loss", "object_loss", "class_loss")
-ANCHOR_REACH = 4.0  # a head can give up to this many times an anchor's side
 _EPSILON = 1e-7
 _ALIGNED_TOP = 10
 _ALIGNED_IOU_POWER = 4.0

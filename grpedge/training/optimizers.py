@@ -13,7 +13,6 @@ from grpedge.training.recipe import Recipe
 
 _NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 _NEWTON_SCHULZ_STEPS = 4
-_AVERAGED_SHARE = 0.1
 
 
 class Muon(torch.optim.Optimizer):
@@ -72,20 +71,21 @@ def make_optimizers(network: Network, recipe: Recipe, dtype: torch.dtype) -> lis
 
 def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
     """A linear warm-up, then a cosine down to the final rate."""
-    warm = min((step + 1) / max(recipe.warmup * steps, 1), 1)
+    warm = min((step + 1) / max(recipe.warmup * steps, recipe.least_warmup_steps), 1)
     cosine = (1 + math.cos(math.pi * step / steps)) / 2
     return recipe.learning_rate * warm * (recipe.final_rate + (1 - recipe.final_rate) * cosine)
 
 
 class Average:
-    """An exponential moving average of a network over about the last tenth of its steps, however many there are."""
+    """An exponential moving average of a network over about the last `share` of its steps, however many there are."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, share: float) -> None:
+        self._share = share
         self.network = copy.deepcopy(network).eval().requires_grad_(False)
         self._mine, self._theirs = _floats(self.network), _floats(network)
 
     def update(self, step: int) -> None:
-        torch._foreach_lerp_(self._mine, self._theirs, 1 / (1 + _AVERAGED_SHARE * step))
+        torch._foreach_lerp_(self._mine, self._theirs, 1 / (1 + self._share * step))
 
 
 def _floats(network: Network) -> list[Tensor]:

@@ -33,10 +33,12 @@ class Recipe:
     momentum: float = 0.9
     weight_decay: float = 0.1
     warmup: float = 0.03
+    least_warmup_steps: int = 5
     assignment: Literal["aligned", "anchors"] = "aligned"
     augmentation: Augmentation = Augmentation()
     calm: float = 0.2  # the last share of the run, which has no mosaic
     first_size: float = 0.7  # the canvas starts at this share of its sides, and grows to the whole
+    averaged: float = 0.1  # the model is a moving average over about this last share of the steps
     patience: int = 50  # stop after this many epochs without a better validation; 0 never stops
     validate_every: int | None = None  # epochs; None keeps validation near a twentieth of the time
 

@@ -23,7 +23,9 @@ def score(backend: Backend, pieces: Sequence[Piece], bit_depth: int | None = Non
     reader, size = PieceReader(backend.card, bit_depth), backend.card.size
 
     def detections() -> Iterator[Detections]:
-        for canvas, run in groupby(pieces, lambda piece: size.trimmed_to(piece.sample.height, piece.sample.width)):
+        for canvas, run in groupby(
+            pieces, lambda piece: backend.canvas or size.trimmed_to(piece.sample.height, piece.sample.width)
+        ):
             alike = list(run)
             for first in range(0, len(alike), backend.preferred_batch):
                 frames = [reader.frame(piece) for piece in alike[first : first + backend.preferred_batch]]

@@ -49,10 +49,10 @@ def test_processes_share_out_the_batch_of_a_single_one(spots):
 def test_the_canvas_grows_to_the_models_size(spots):
     card = replace(CARD, size=Canvas(160, 320))
     batches = Batches(
-        pieces_of(spots.split("train"), card), PieceReader(card), card.size, Recipe(epochs=10, first_size=0.6), 0
+        pieces_of(spots.split("train"), card), PieceReader(card), card.size, Recipe(epochs=1000, first_size=0.6), 0
     )
-    assert [tuple(batches[step].pixels.shape[1:3]) for step in (0, 5, 9)] == [(96, 192), (128, 256), (160, 320)]
-    assert batches.work_done(0) == 0 < batches.work_done(5) < 0.5 < batches.work_done(10) == 1
+    assert [tuple(batches[step].pixels.shape[1:3]) for step in (0, 500, 900)] == [(96, 192), (128, 256), (160, 320)]
+    assert batches.work_done(0) == 0 < batches.work_done(500) < 0.5 < batches.work_done(1000) == 1
 
 
 def test_every_good_part_gets_its_turn(tmp_path):

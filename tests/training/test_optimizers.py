@@ -29,6 +29,6 @@ def test_muon_moves_each_weight_against_its_gradient(layout):
 
 
 def test_the_bearing_papers_rate_warms_up_and_ends_at_0_002():
-    rates = [learning_rate(PRESETS["bearing-paper"].recipe, step, 1000) for step in range(1000)]
+    rates = [learning_rate(PRESETS["bearing-paper"].recipe, step, 9000) for step in range(9000)]
     assert rates[0] < 0.001
     assert (max(rates), rates[-1]) == pytest.approx((0.01, 0.002), rel=0.01)

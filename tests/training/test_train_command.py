@@ -6,7 +6,9 @@ import sys
 
 import pytest
 import torch
+from PIL import Image
 
+from grpedge.data.synthetic import write_bearings
 from grpedge.graph.model import load_model
 from grpedge.training.learner import Learner
 
@@ -116,3 +118,44 @@ def test_two_processes_under_torchrun_train_one_model(pictures, tmp_path, reques
     (weights, pixels), (other_weights, other_pixels) = (torch.load(tmp_path / f"rank{rank}.pt") for rank in (0, 1))
     assert len(pixels) == 4 and not torch.equal(pixels, other_pixels)
     assert all(map(torch.equal, weights, other_weights))
+
+
+def test_one_epoch_on_a_few_pictures_does_not_wreck_the_start(cli, tmp_path):
+    pictures = write_bearings(tmp_path / "bearings", 40, seed=7)
+    run = cli(
+        "train", pictures, "--from", "bearing-demo", "--epochs", 1, "--batch", 8, "-o", tmp_path / "run", "--json"
+    )
+    assert json.loads(run.stdout)["map50"] > 0.5
+    ours, start = load_model(tmp_path / "run" / "model.grp").card, load_model("bearing-demo").card
+    assert (ours.size, ours.heads) == (start.size, start.heads)
+
+
+def test_a_nan_stops_it_with_the_cause_and_the_run_can_go_on(cli, pictures, tmp_path, monkeypatch):
+    step = Learner.step
+
+    def spoil_in_the_second_epoch(learner, batch, number, rate):
+        if number == 3:
+            next(learner._network.parameters()).data.fill_(torch.inf)
+        return step(learner, batch, number, rate)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Learner, "step", spoil_in_the_second_epoch)
+        run = cli("train", pictures, *QUICK, "--size", 64, "--out", tmp_path / "run")
+    assert run.exit_code == 1 and "not finite" in run.stderr and "checkpoint of epoch 1 is kept" in run.stderr
+    assert cli("train", "--resume", tmp_path / "run").exit_code == 0
+
+
+def test_it_learns_from_pictures_as_their_exif_turns_them(cli, pictures, tmp_path, monkeypatch):
+    turned, exif, first = shutil.copytree(pictures, tmp_path / "turned"), Image.Exif(), []
+    exif[0x0112] = 6
+    for path in turned.rglob("*.png"):
+        Image.open(path).rotate(90).save(path, exif=exif)
+
+    def note_and_stop(learner, batch, number, rate):
+        first.append(batch.pixels)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Learner, "step", note_and_stop)
+    for folder in (pictures, turned):
+        cli("train", folder, *QUICK, "--size", 64)
+    assert torch.equal(*first)
