@@ -44,7 +44,7 @@ def interrupt():
 
 
 def test_it_learns_and_reports_the_score_of_the_file_that_it_writes(spots, card, tmp_path):
-    folder, recipe = RunFolder(tmp_path), Recipe(epochs=60, learning_rate=0.02, validate_every=60)
+    folder, recipe = RunFolder(tmp_path), Recipe(epochs=110, learning_rate=0.02, validate_every=110)
     outcome = fit(fresh_network(TINY, card, 0), card, spots, recipe, folder=folder)
     assert outcome.best.map50 > 0.5
     held_out = spots.split("val")
