@@ -24,12 +24,12 @@ from grpedge.graph.model import Model, load_model
 _MEMORY_FOR_CANVASES = 2 << 30
 _MOST_CANVASES = 48
 # With less than this for each thread, meeting after every layer costs more than sharing the layer saves.
-_LEAST_FLOPS_A_THREAD = {"fp32": 5e7, "bf16": 1e8, "fp16": 1e8, "int8": 2e8}
+_LEAST_FLOPS_A_THREAD = {"fp32": 1e8, "bf16": 2e8, "fp16": 2e8, "int8": 3e8}
 _FRAMES_THAT_REPAY_COMPILING = 48
 
 
 class CpuBackend(Backend):
-    """One frame has all the cores that it can use. In a long run of batches, each core takes frames of its own, which is faster."""
+    """One frame has all the cores that it can use. In a long run of batches, each core takes frames of its own."""
 
     name = "cpu"
 

@@ -12,8 +12,8 @@ from typing import Any, Protocol
 import cv2
 import numpy as np
 
-from grpedge.agreement import HALF, head_spread
-from grpedge.backends.cpu_runtime import core, half_precisions, has_wide_vectors, openvino, sums_int8_exactly
+from grpedge.agreement import head_spread
+from grpedge.backends.cpu_runtime import core, half_precisions, openvino, sums_int8_exactly
 from grpedge.backends.tensorrt_bindings import VARIANT_KEY
 from grpedge.errors import InputError
 from grpedge.files import sha256_of
@@ -23,7 +23,7 @@ from grpedge.graph.model import MAX_FILE_BYTES, Model
 
 EXPORT_VERSION = "1"
 _MOST_METADATA_BYTES = 32 << 20
-_MOST_FORM_ERROR = {"fp32": 1e-3, "int8": 0.25}  # one INT8 step rounded otherwise spreads through the layers
+_MOST_FORM_ERROR = 0.25  # one INT8 step that is rounded otherwise spreads through the layers
 
 
 class Networks(Protocol):
@@ -82,26 +82,24 @@ class ModelNetworks:
             raise InputError("the model's INT8 calibration does not fit its layers: run `grpedge compress` again")
         steps = ANY_PROCESSORS_STEPS if self._as_exported or not sums_int8_exactly() else 127
 
-        def compiled(channels_last: bool) -> Any:
-            form = cpu_form(self._model.graph, Target(canvas, grey, int8, steps, channels_last))
+        def compiled(packed: bool) -> Any:
+            form = cpu_form(self._model.graph, Target(canvas, grey, int8, steps, packed))
             return core().compile_model(core().read_model(form.SerializeToString()), "CPU", config)
 
-        ordinary = compiled(channels_last=False)
-        if not (int8 or has_wide_vectors()):
+        ordinary = compiled(packed=False)
+        if not int8:
             return ordinary
         # The fast form has shapes that OpenVINO rarely meets, so each compilation of it must match the ordinary one.
-        fast = compiled(channels_last=True)
-        return fast if _agree(ordinary, fast, _MOST_FORM_ERROR.get(precision, HALF.head)) else ordinary
+        fast = compiled(packed=True)
+        return fast if _agree(ordinary, fast) else ordinary
 
 
-def _agree(ordinary: Any, fast: Any, most_error: float) -> bool:
+def _agree(ordinary: Any, fast: Any) -> bool:
     _, height, width, channels = ordinary.input().shape
     coarse = np.random.default_rng(0).random((height // 4, width // 4, channels), np.float32)
-    levels = cv2.resize(0.2 + 0.6 * coarse, (width, height))[None]
-    probe = (255 * levels).astype(np.uint8) if ordinary.input().element_type.bitwidth == 8 else levels
+    probe = cv2.resize(50 + 150 * coarse, (width, height)).astype(np.uint8)[None]
     expected, found = (form.create_infer_request().infer([probe]).to_tuple() for form in (ordinary, fast))
-    with np.errstate(all="ignore"):
-        return rms_error(found, expected) <= most_error
+    return rms_error(found, expected) <= _MOST_FORM_ERROR
 
 
 class ExportedNetworks:

@@ -71,11 +71,6 @@ def half_precisions() -> list[str]:
     return [precision for precision, features in needs.items() if features & _features()]
 
 
-def has_wide_vectors() -> bool:
-    """Whether OpenVINO keeps float tensors channels-last here, as it does INT8 ones everywhere."""
-    return "avx512bw" in _features()
-
-
 def sums_int8_exactly() -> bool:
     """Whether products of bytes are summed in 32 bits. x86 before VNNI saturates at 16."""
     x86 = platform.machine().lower() in ("x86_64", "amd64")

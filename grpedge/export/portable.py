@@ -54,7 +54,7 @@ def portable_form(model: Model, settings: PortableSettings) -> onnx.ModelProto:
     canvas = builder.op("Reshape", canvas, [0, 0, 0, 3], name="canvas_bgr")
     if model.int8:
         canvas = builder.op("QuantizeLinear", canvas, 1 / 255, np.uint8(0))
-    heads = cpu_layers(builder, model.graph, Target(settings.canvas, False, model.int8, channels_last=False), canvas)
+    heads = cpu_layers(builder, model.graph, Target(settings.canvas, False, model.int8, packed=False), canvas)
     decoded = onnx_stages.decode(builder, heads, card)
     found = onnx_stages.suppress(builder, decoded, placement, len(card.class_names), settings.thresholds)
     builder.output("detections", found, np.float32, ["detections", 7])

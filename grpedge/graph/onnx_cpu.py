@@ -34,13 +34,13 @@ _UNIT = 0.5  # the scale that OpenVINO is told for every INT8 piece; it would dr
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    """`int8` is a Model's calibration, or empty for float. Stacking and packing pay only where `channels_last`."""
+    """`int8` is a Model's calibration, or empty for float. `packed` stacks pieces and packs pixels."""
 
     canvas: Canvas
     grey: bool
     int8: Mapping[str, np.ndarray]
     weight_steps: int = ANY_PROCESSORS_STEPS
-    channels_last: bool = True
+    packed: bool = True
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ def cpu_form(graph: Graph, target: Target) -> onnx.ModelProto:
 
 
 def cpu_layers(builder: OnnxBuilder, graph: Graph, target: Target, canvas: str) -> list[str]:
-    """The layers of `cpu_form`. Without `channels_last` they take any batch and any canvas."""
+    """The layers of `cpu_form`. Without `packed` they take any batch and any canvas."""
     return _Rewriter(builder, graph, target).run(canvas)
 
 
@@ -126,7 +126,7 @@ class _Rewriter:
         if self._int8 and padding and len(sources) > 1:
             sources = [first := self._as_one(sources, node.sources[0])]
         widths = [piece.channels for piece in sources]
-        stack = self._target.channels_last and not padding and len(sources) > 1 and len(set(widths)) == 1
+        stack = self._target.packed and not padding and len(sources) > 1 and len(set(widths)) == 1
         tensor = self._stacked(sources) if stack else self._side_by_side(sources)
         if self._int8:
             scales = np.repeat([piece.scale / _UNIT for piece in sources], widths).astype(np.float32)[:, None, None]
@@ -141,7 +141,7 @@ class _Rewriter:
             weight = weight.reshape(len(weight), len(sources), -1, 1).transpose(0, 2, 1, 3)
 
         height, width, is_head = first.height // stride, first.width // stride, node.name in self._graph.outputs
-        pack = _pack_for(stop - start, width) if self._target.channels_last and not is_head else 1
+        pack = _pack_for(stop - start, width) if self._target.packed and not is_head else 1
         weight, bias = _over_neighbours(weight, stride, pack), np.tile(bias, pack)
         tensor = self._builder.op(
             "Conv",

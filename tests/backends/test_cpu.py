@@ -24,6 +24,7 @@ from grpedge.graph import onnx_cpu
 from grpedge.graph.architecture import Architecture
 from grpedge.graph.model import load_model, save_model
 from grpedge.nn.untrained import untrained_model
+from grpedge.preprocess import to_canvas
 
 CANVAS = Canvas(64, 96)
 COLOUR = (render_bearing(1, 128, defects=3).pixels * (1, 0.8, 0.6)).astype(np.uint8)
@@ -69,10 +70,7 @@ def agreements(monkeypatch):
     assert all(seen)
 
 
-@pytest.mark.parametrize("wide", [True, False])
-def test_every_kind_of_frame_gives_torchs_logits(model, expected, monkeypatch, wide):
-    monkeypatch.setattr(cpu_networks, "has_wide_vectors", lambda: wide)
-    monkeypatch.setattr(cpu_runtime, "recall", lambda *_: None)
+def test_every_kind_of_frame_gives_torchs_logits(model, expected):
     backend = CpuBackend(model)
     assert backend.precision == "fp32"
     assert head_error(backend.heads(list(FRAMES.values()), CANVAS), expected) < FLOAT32.head / 10
@@ -119,14 +117,24 @@ def test_int8_is_the_default_of_a_calibrated_model_and_stays_close():
     assert CpuBackend(quantized, Options("fp32")).precision == "fp32"
 
 
-def test_a_fast_form_that_openvino_miscomputes_is_not_used(model, expected, agreements, monkeypatch):
+def test_stacking_and_packing_change_nothing(model, expected):
+    form = onnx_cpu.cpu_form(model.graph, onnx_cpu.Target(CANVAS, grey=False, int8={}))
+    assert any(
+        attribute.name == "dilations" and attribute.ints[0] > 1 for n in form.graph.node for attribute in n.attribute
+    )
+    network = cpu_runtime.core().read_model(form.SerializeToString())
+    compiled = cpu_runtime.core().compile_model(network, "CPU", cpu_runtime.openvino_config())
+    found = compiled(to_canvas(Frame(COLOUR), CANVAS, model.card.preprocessing)[None]).to_tuple()
+    assert head_error(found, [head[:1] for head in expected]) < FLOAT32.head / 10
+
+
+def test_a_fast_form_that_openvino_miscomputes_is_not_used(quantized, expected, agreements, monkeypatch):
     over_neighbours = onnx_cpu._over_neighbours
     monkeypatch.setattr(onnx_cpu, "_over_neighbours", lambda w, stride, pack: over_neighbours(w / pack, stride, pack))
-    monkeypatch.setattr(cpu_networks, "has_wide_vectors", lambda: True)
     monkeypatch.setattr(cpu, "compile_cached", lambda _, compile_anew, config: compile_anew())
-    found = CpuBackend(model).heads([FRAMES["grey"]], CANVAS)
+    found = CpuBackend(quantized).heads([FRAMES["grey"]], CANVAS)
     assert agreements.pop() is False
-    assert head_error(found, [head[1:2] for head in expected]) < FLOAT32.head / 10
+    assert rms_error(found, [head[1:2] for head in expected]) < 0.2
 
 
 def test_a_precision_is_used_or_refused(model, quantized, monkeypatch):
@@ -150,8 +158,7 @@ def test_overlapped_frames_get_their_own_results_in_order(quantized, monkeypatch
     assert any(overlapped for _, _, overlapped in backend._requests)
 
 
-def test_values_that_are_not_finite_are_an_error(model, monkeypatch):
-    monkeypatch.setattr(cpu_networks, "has_wide_vectors", lambda: False)
+def test_values_that_are_not_finite_are_an_error(model):
     huge = {name: value * np.float32(1e12) if value.ndim == 4 else value for name, value in model.state.items()}
     with pytest.raises(GrpEdgeError, match="not finite"):
         CpuBackend(replace(model, state=huge)).detect([Frame(GREY)], CANVAS, Thresholds())
