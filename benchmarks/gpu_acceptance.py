@@ -34,9 +34,10 @@ SECTIONS = {
     "kernels": 30,
     "programs": 60,
     "sanitizer": 45,
-    "speed": 120,
+    "speed": 90,
     "runtime": 75,
     "training_ops": 45,
+    "peers": 120,
     "tensorrt_engine": 5,
 }
 

@@ -19,7 +19,8 @@ def run(setup: Setup) -> Iterator[Result]:
 
 
 def check(cases: Sequence[Case | PixelCase], on_gpu: bool) -> Iterator[Result]:
-    target = Device(0).target() if on_gpu else target_for(90)
+    device = Device(0) if on_gpu else None  # While it lives, the context outlasts each case's executor.
+    target = device.target() if device else target_for(90)
     programs = [case.program(target) for case in cases]
     kernels = [launch.kernel for program in programs for launch in program.launches]
     cubins = build.compile_kernels(kernels, target.arch) if on_gpu else {}

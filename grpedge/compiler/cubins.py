@@ -6,6 +6,7 @@ import json
 import os
 import re
 import subprocess
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,6 +35,16 @@ _MOST_THREADS = 16
 _PARAMETER = re.compile(r"Ordinal\s*:\s*(0x\w+)\s+Offset\s*:\s*(0x\w+)\s+Size\s*:\s*(0x\w+)")
 _INSTRUCTION = re.compile(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+\s+)?([A-Z]\w*)((?:\.\w+)*)")
 _LOAD_BYTES = {"U8": 1, "S8": 1, "U16": 2, "S16": 2, "64": 8, "128": 16, "256": 32}
+
+
+class _Source(ASTSource):
+    """Triton's front end calls `ast.parse`, which crashes in CPython 3.11 if two threads are in it."""
+
+    _front_end = threading.Lock()
+
+    def make_ir(self, *args: Any, **kwargs: Any) -> Any:
+        with self._front_end:
+            return super().make_ir(*args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -137,7 +148,7 @@ def _compile(job: _Job) -> Cubin:
     options = {"num_warps": job.warps, "num_stages": job.stages, "sanitize_overflow": False}
     try:
         compiled = triton.compile(
-            ASTSource(job.function, signature, job.constants, hints), GPUTarget("cuda", job.arch, 32), options
+            _Source(job.function, signature, job.constants, hints), GPUTarget("cuda", job.arch, 32), options
         )
     except PTXASError as error:
         raise UnavailableError(f"Triton {triton.__version__} cannot assemble for sm_{job.arch}: {error}") from error

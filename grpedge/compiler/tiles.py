@@ -139,7 +139,7 @@ def candidates(op: Op, target: Target, batch: int, split_k: bool) -> list[Tile]:
         tiles = _pair_tiles(op)
     else:
         tiles = _chain_tiles(op)
-    return [tile for tile in dict.fromkeys(tiles) if shared_bytes(op, tile, target) <= target.shared_bytes]
+    return list(dict.fromkeys(tile for tile in tiles if shared_bytes(op, tile, target) <= target.shared_bytes))
 
 
 def _pipelines(depth: int) -> Iterator[tuple[int, int]]:

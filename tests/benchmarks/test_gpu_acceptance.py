@@ -18,7 +18,7 @@ from tests.csrc.native import learning, on_standin
 
 
 @pytest.mark.skipif(bool(find_gpus()), reason="on a GPU, run the script itself")
-@pytest.mark.parametrize("section", ["kernels", "programs", "sanitizer", "speed"])
+@pytest.mark.parametrize("section", ["kernels", "programs", "sanitizer", "speed", "peers"])
 def test_a_section_runs_in_the_interpreter(section, tmp_path):
     status = gpu_acceptance.main(["--section", section, "--output", str(tmp_path / "results.json")])
     report = json.loads((tmp_path / "results.json").read_text())

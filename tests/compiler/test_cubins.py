@@ -3,6 +3,8 @@
 import os
 import subprocess
 import sys
+import threading
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -101,6 +103,23 @@ def test_a_kernel_is_compiled_once(monkeypatch, tmp_path):
     first = compile_kernels([kernel, replace(kernel)], 87, lambda *step: steps.append(step))[kernel]
     monkeypatch.setattr(cubins, "_compile", None)
     assert steps == [(1, 1)] and vars(compile_kernels([kernel], 87)[kernel]) == vars(first)
+
+
+def test_threads_take_turns_in_tritons_front_end(monkeypatch, tmp_path):
+    def alone(*args, **kwargs):
+        assert turn.acquire(blocking=False)
+        try:
+            time.sleep(0.2)
+            return real(*args, **kwargs)
+        finally:
+            turn.release()
+
+    real, turn, (kernel,) = cubins.ASTSource.make_ir, threading.Lock(), kernels_of("1x1", 87)
+    monkeypatch.setenv("GRPEDGE_CACHE", str(tmp_path))
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(3))
+    monkeypatch.setattr(cubins.ASTSource, "make_ir", alone)
+    compiled = compile_kernels([replace(kernel, warps=warps) for warps in (1, 2, 4)], 87)
+    assert [cubin.threads for cubin in compiled.values()] == [32, 64, 128]
 
 
 def test_interpreting_and_compiling_share_a_process():
