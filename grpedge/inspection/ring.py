@@ -1,7 +1,12 @@
-"""Finds a round part: a Hough transform on a thumbnail proposes circles, and a fit to the edge confirms one."""
+"""Finds a round part, by fitting a circle to its edge along rays.
+
+The rays start from the middle of the frame, where a fixture puts most parts, and else from the centres that a Hough
+transform on a thumbnail proposes.
+"""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -13,15 +18,17 @@ from grpedge.inspection.checks import to_grey
 from grpedge.inspection.recipe import Point, Region
 
 EDGE_RANGE = (0.8, 1.3)  # the radii that are tried, over the one that the recipe gives
-_RADIUS = 56  # pixels of the reduced picture that the edge is fitted in; the thumbnail has half as many
+_RADIUS = 56  # the recipe's radius in steps along a ray, the unit of all lengths here. A thumbnail's pixel is two
 _NEAR, _FAR = 5, 20  # how far from a proposed circle its edge is looked for
 _TOLERANCE = 1.2  # how far from the fitted circle an edge point may lie
 _MIN_STEP = 4  # levels across the edge
 _MIN_SUPPORT = 0.7  # of the rays
 _ANGLES = np.linspace(0, 2 * np.pi, 48, endpoint=False, dtype=np.float32)
-_ACROSS = np.arange(1, 9) / 9  # where the ring's level is sampled, from its inner to its outer radius
+_ACROSS = np.arange(1, 9, dtype=np.float32) / 9  # where the ring's level is sampled, from its inner to its outer radius
 _BASIS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES), np.ones_like(_ANGLES)], axis=1)
-Proposal = tuple[float, float, float, int]  # x, y, radius, and how far from it to look
+_DIRECTIONS = np.exp(1j * _ANGLES).astype(np.complex64)[:, None]
+_ANY_RADIUS = _RADIUS * sum(EDGE_RANGE) / 2
+Circle = tuple[float, float, float]  # x, y and radius
 
 
 @dataclass(frozen=True)
@@ -33,68 +40,98 @@ class Located:
     level: float
 
 
+@dataclass(frozen=True)
+class _Scaled:
+    """A frame, measured in steps of `zoom` pixels."""
+
+    frame: Frame
+    zoom: float
+
+    def rays(self, x: float, y: float, radii: np.ndarray) -> np.ndarray:
+        """The grey levels at these ascending radii, in a row for each angle."""
+        # remap takes no picture of more than 32,766 pixels on a side.
+        frame, x, y, reach = self.frame, x * self.zoom, y * self.zoom, float(radii[-1]) * self.zoom + 2
+        left, top = min(max(0, int(x - reach)), frame.width - 1), min(max(0, int(y - reach)), frame.height - 1)
+        window = frame.pixels[top : top + int(2 * reach) + 2, left : left + int(2 * reach) + 2]
+        points = _DIRECTIONS * (radii * self.zoom) + complex(x - left - 0.5, y - top - 0.5)
+        places = points.astype(np.complex64, copy=False).view(np.float32).reshape(len(_ANGLES), -1, 2)
+        levels = cv2.remap(window, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)  # type: ignore[call-overload]
+        return to_grey(levels, frame.bit_depth)
+
+
 def locate(frame: Frame, region: Region, given: Point | None) -> Located | None:
     """Where the part is, or None if there is none. A centre that is `given` stands, if there is a circle round it."""
     assert region.ring
     zoom = (region.edge or region.ring[1]) / _RADIUS
-    size = max(4, round(frame.width / zoom / 2)) * 2, max(4, round(frame.height / zoom / 2)) * 2
-    reduced = to_grey(cv2.resize(frame.pixels, size), frame.bit_depth)
-    scale = np.array([frame.width / size[0], frame.height / size[1]])
-    for x, y, radius, reach in (
-        _proposals(reduced) if given is None else _around(reduced, np.array(given) / scale - 0.5)
-    ):
-        circle, confirmed = _fit(reduced, x, y, radius, reach)
-        if not confirmed and reach > _NEAR:
-            circle, confirmed = _fit(reduced, circle[0], circle[1], circle[2], _NEAR)
-        if confirmed and EDGE_RANGE[0] - 0.05 <= circle[2] / _RADIUS <= EDGE_RANGE[1] + 0.05:
+    scaled = _Scaled(frame, zoom)
+    fits = _search(scaled) if given is None else _fits_around(scaled, given[0] / zoom, given[1] / zoom)
+    for (x, y, radius), confirmed in fits:
+        if confirmed and EDGE_RANGE[0] - 0.05 <= radius / _RADIUS <= EDGE_RANGE[1] + 0.05:
             inner, outer = region.ring
-            band = _polar(reduced, circle[:2], (inner + (outer - inner) * _ACROSS) / zoom)
-            x, y = map(float, (circle[:2] + 0.5) * scale if given is None else given)
-            return Located((x, y), float(circle[2] * zoom), cv2.mean(band)[0])
+            band = scaled.rays(x, y, _ACROSS * ((outer - inner) / zoom) + inner / zoom)
+            centre = (x * zoom, y * zoom) if given is None else (float(given[0]), float(given[1]))
+            return Located(centre, radius * zoom, cv2.mean(band)[0])
     return None
 
 
-def _proposals(reduced: np.ndarray) -> Iterator[Proposal]:
-    """The transform is only roughly right, so the strongest edge far around its circle is tried first."""
+def _search(scaled: _Scaled) -> Iterator[tuple[Circle, bool]]:
+    """A proposed centre is only roughly right, so the strongest edge far around its circle is tried first."""
+    width, height = scaled.frame.width / scaled.zoom, scaled.frame.height / scaled.zoom
+    (x, y, _), confirmed = first = _fit(scaled, (width / 2, height / 2, _ANY_RADIUS), _FAR)
+    if confirmed:
+        # From far beside its centre, the rays miss some of the edge, and the fit leans.
+        yield first if math.hypot(x - width / 2, y - height / 2) <= _NEAR else _fit(scaled, (x, y, _ANY_RADIUS), _FAR)
+    centres = _propose(scaled.frame, width, height)
+    for x, y in centres:
+        circle, confirmed = _fit(scaled, (x, y, _ANY_RADIUS), _FAR)
+        yield (circle, True) if confirmed else _fit(scaled, circle, _NEAR)
+    for x, y in centres:
+        yield from _fits_around(scaled, x, y)
+
+
+def _propose(frame: Frame, width: float, height: float) -> list[Point]:
+    size = max(4, round(width / 2)) * 2, max(4, round(height / 2)) * 2
     # Edges vote along their gradient, whose direction is true only where they are smooth.
-    thumbnail = cv2.GaussianBlur(cv2.pyrDown(reduced), (3, 3), 0)
+    thumbnail = cv2.GaussianBlur(cv2.pyrDown(to_grey(cv2.resize(frame.pixels, size), frame.bit_depth)), (3, 3), 0)
     low, high = (round(_RADIUS / 2 * factor) for factor in EDGE_RANGE)
     darkest, brightest = cv2.minMaxLoc(thumbnail)[:2]
     strong = max(12.0, 0.4 * (brightest - darkest))
     circles = cv2.HoughCircles(thumbnail, cv2.HOUGH_GRADIENT, 1, 2, None, strong, 10, low, high)
-    rough = np.empty((0, 2)) if circles is None else circles[0, :4, :2] * 2 - 1
-    yield from ((x, y, _RADIUS * sum(EDGE_RANGE) / 2, _FAR) for x, y in rough)
-    for centre in rough:
-        yield from _around(reduced, centre)
+    found = [] if circles is None else circles[0, :4].tolist()
+    return [((2 * x - 0.5) * width / size[0], (2 * y - 0.5) * height / size[1]) for x, y, _ in found]
 
 
-def _around(reduced: np.ndarray, centre: np.ndarray) -> list[Proposal]:
-    """The radii at which the mean level round a centre changes most."""
-    radii = np.arange(*(round(_RADIUS * factor) for factor in EDGE_RANGE))
-    steps = np.abs(np.diff(_polar(reduced, centre, radii).mean(axis=0)))
-    return [(centre[0], centre[1], radii[index], _NEAR) for index in np.argsort(-steps)[:3]]
+def _fits_around(scaled: _Scaled, x: float, y: float) -> Iterator[tuple[Circle, bool]]:
+    """At the radii where the mean level round a centre changes most."""
+    radii = np.arange(*(round(_RADIUS * factor) for factor in EDGE_RANGE), dtype=np.float32)
+    steps = np.abs(np.diff(scaled.rays(x, y, radii).mean(axis=0)))
+    return (_fit(scaled, (x, y, float(radii[index])), _NEAR) for index in np.argsort(-steps)[:3])
 
 
-def _polar(image: np.ndarray, centre: np.ndarray, radii: np.ndarray) -> np.ndarray:
-    points = (_BASIS[:, None, :2] * radii[None, :, None] + centre).astype(np.float32)
-    return cv2.remap(image, points, None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE).astype(np.float32)  # type: ignore[call-overload]
-
-
-def _fit(image: np.ndarray, x: float, y: float, radius: float, reach: int) -> tuple[np.ndarray, bool]:
+def _fit(scaled: _Scaled, circle: Circle, reach: int) -> tuple[Circle, bool]:
     """A better circle, and whether the edge follows it. Off by (dx, dy), a ray meets it dx cos + dy sin further out."""
-    offsets = np.arange(-reach - 1, reach + 2, dtype=np.float32)
-    rays = _polar(image, np.array([x, y]), radius + offsets)
-    steps, offsets = rays[:, 2:] - rays[:, :-2], offsets[1:-1]
+    x, y, radius = circle
+    rays = scaled.rays(x, y, np.arange(-reach - 1, reach + 2, dtype=np.float32) + radius)
+    steps = cv2.subtract(rays[:, 2:], rays[:, :-2], None, None, cv2.CV_16S)
     # One sign all the way round keeps to one side of a thin rim. Glints may turn it, so either sign is tried last.
-    sign = 1 if steps.max(axis=1).sum() > -steps.min(axis=1).sum() else -1
-    for strength in (steps * sign, np.abs(steps)):
-        edge = offsets[strength.argmax(axis=1)]
-        weights = (strength.max(axis=1) >= _MIN_STEP).astype(np.float32)
-        for _ in range(3):
-            weighted = _BASIS.T * weights
-            circle = cv2.solve(weighted @ _BASIS, (weighted @ edge)[:, None], None, cv2.DECOMP_SVD)[1][:, 0]
-            misses = np.abs(edge - _BASIS @ circle)
-            weights = (weights > 0) / (0.25 + misses**2)
-        if np.count_nonzero((misses <= _TOLERANCE) & (weights > 0)) >= _MIN_SUPPORT * len(edge):
-            return circle + np.array([x, y, radius]), True
-    return circle + np.array([x, y, radius]), False
+    rises, falls = steps.max(axis=1), -steps.min(axis=1)
+    one_sign = (steps, rises) if rises.sum() > falls.sum() else (-steps, falls)
+    (dx, dy, more), confirmed = _regress(*one_sign, reach)
+    if not confirmed:
+        (dx, dy, more), confirmed = _regress(np.abs(steps), np.maximum(rises, falls), reach)
+    return (x + dx, y + dy, radius + more), confirmed
+
+
+def _regress(strength: np.ndarray, strongest: np.ndarray, reach: int) -> tuple[list[float], bool]:
+    """The shift of a circle that takes it through each ray's strongest edge, and whether most lie on it."""
+    edge = (strength.argmax(axis=1) - reach).astype(np.float32)
+    weights = usable = (strongest >= _MIN_STEP).astype(np.float32)
+    for _ in range(3):
+        weighted = _BASIS.T * weights
+        shift = cv2.solve(weighted @ _BASIS, (weighted @ edge)[:, None], None, cv2.DECOMP_SVD)[1][:, 0]
+        squares = np.square(edge - _BASIS @ shift)
+        support = usable @ (squares <= _TOLERANCE**2)
+        if support == len(edge):
+            break
+        weights = usable / (0.25 + squares)
+    return shift.tolist(), bool(support >= _MIN_SUPPORT * len(edge))

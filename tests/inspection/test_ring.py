@@ -54,3 +54,8 @@ def test_no_part_is_never_a_pass(station, washer, picture):
 def test_every_real_disc_is_found(shared):
     for path in find_pictures([shared / "data/aluminium-sheet"])[::3]:
         assert 170 < locate(read_picture(path), Region(ring=(0, 170)), None).radius < 210
+
+
+def test_a_part_far_from_the_middle_of_a_very_wide_frame_is_found(washer):
+    pixels = cv2.copyMakeBorder(washer(75, 75), 0, 0, 33_000, 0, cv2.BORDER_CONSTANT, value=(30, 30, 30))
+    assert locate(Frame.of(pixels), RING, None).centre == pytest.approx((33_075, 75), abs=0.5)
