@@ -106,7 +106,8 @@ def _check_depth(brightest: int, bit_depth: int | None, name: str) -> None:
         likely = max(8, brightest.bit_length() + brightest.bit_length() % 2)
         raise InputError(
             f"{name} is nearly black as a 16-bit picture (its brightest value is {brightest}), so it probably holds "
-            f"{likely} bits: state the depth with --bit-depth {likely} (bit_depth= in Python), or 16 if it is that dark"
+            f"{likely} bits: state the depth with --bit-depth {likely} (frames.bit_depth in a recipe, bit_depth= in "
+            "Python), or 16 if it is that dark"
         )
     if bit_depth is not None and brightest >> bit_depth:
         raise InputError(f"{name} holds the value {brightest}, which does not fit the stated bit depth of {bit_depth}")

@@ -1,20 +1,27 @@
 """Picture files: finding, reading and writing them."""
 
 import glob
+import io
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from itertools import islice
 from pathlib import Path
 
 import cv2
 import numpy as np
 
 from grpedge import MAX_PIXELS
-from grpedge.errors import InputError
+from grpedge.errors import InputError, UsageError
 from grpedge.files import write_whole
 from grpedge.frames import Frame
 
 SUFFIXES = frozenset(
     (".bmp", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp")
+)
+# OpenCV may not read these. Such a source gets an error, where passing it over would hide a part.
+_RARE_SUFFIXES = frozenset((".avif", ".dib", ".gif", ".heic", ".heif", ".jxl", ".pbm"))
+VIDEO_SUFFIXES = frozenset(
+    {".avi", ".flv", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts", ".webm", ".wmv"}
 )
 MAX_FILE_BYTES = 2**31 - 1  # the most that OpenCV decodes from memory
 _JPEG_START, _JPEG_SCAN, _JPEG_END = b"\xff\xd8", 0xDA, b"\xff\xd9"
@@ -26,24 +33,38 @@ def is_picture(path: Path) -> bool:
     return path.suffix.lower() in SUFFIXES and not path.name.startswith(".")
 
 
-def find_pictures(sources: Iterable[str | Path]) -> list[Path]:
+def is_video(path: Path) -> bool:
+    return path.suffix.lower() in VIDEO_SUFFIXES
+
+
+def find_pictures(sources: Iterable[str | Path], *, videos: bool = False) -> list[Path]:
     """Expand folders (with their subfolders) and wildcards, in order of name.
 
     A source that stands for no picture is kept as it is, so that reading it reports the error in its place.
     """
+
+    def wanted(path: Path) -> bool:
+        other = path.suffix.lower() in _RARE_SUFFIXES or (videos and is_video(path))
+        return is_picture(path) or (other and not path.name.startswith("."))
+
     found: list[Path] = []
-    for source in map(Path, sources):
+    for name in sources:
+        if name == "":
+            raise UsageError("a source's name is empty: for the current folder, write .")
+        source = Path(name)
         if source.is_dir():
-            matches = _walk(source)
+            matches = _walk(source, wanted)
         elif source.exists():
             matches = [source]
         else:
-            matches = [path for path in map(Path, glob.glob(str(source), recursive=True)) if is_picture(path)]  # noqa: PTH207
-        found += sorted(matches, key=str) or [source]
+            named = list(map(Path, glob.glob(str(source), recursive=True)))  # noqa: PTH207
+            matches = [path for path in named if wanted(path)]
+            matches += [path for folder in named if folder.is_dir() for path in _walk(folder, wanted)]
+        found += sorted(set(matches), key=str) or [source]
     return found
 
 
-def _walk(top: Path) -> list[Path]:
+def _walk(top: Path, wanted: Callable[[Path], bool]) -> list[Path]:
     found: list[Path] = []
     unreadable: list[OSError] = []
     seen = set()
@@ -51,7 +72,7 @@ def _walk(top: Path) -> list[Path]:
         real = os.path.realpath(folder)
         folders[:] = [] if real in seen else sorted(name for name in folders if not name.startswith("."))
         if real not in seen:
-            found += filter(is_picture, (Path(folder, name) for name in names))
+            found += filter(wanted, (Path(folder, name) for name in names))
         seen.add(real)
     return found + [Path(error.filename) for error in unreadable]
 
@@ -64,6 +85,8 @@ def read_picture(path: str | Path, bit_depth: int | None = None) -> Frame:
             os.listdir(path)  # noqa: PTH208  (raises if the folder cannot be read)
             raise InputError(f"{path} is a folder with no picture in it")
         with path.open("rb") as file:
+            if is_video(path):
+                raise InputError(f"{path} is a video, not a picture: `grpedge inspect` reads videos")
             size = os.fstat(file.fileno()).st_size
             if not 0 < size <= MAX_FILE_BYTES:
                 raise InputError(f"{path} is {'larger than a picture file may be (2 GiB)' if size else 'empty'}")
@@ -71,7 +94,27 @@ def read_picture(path: str | Path, bit_depth: int | None = None) -> Frame:
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
     pixels = _decode_jpeg(content, path) if content.startswith(_JPEG_START) else _decode(content, path)
+    if _may_have_pages(content) and _has_further_page(content):
+        raise InputError(f"{path} holds several pictures, of which only one would be examined: save each in a file")
     return Frame.of(pixels, bit_depth, str(path))
+
+
+def _may_have_pages(content: bytes) -> bool:
+    """A TIFF or a GIF, or a PNG or WebP that announces an animation."""
+    return content.startswith((b"II", b"MM", b"GIF")) or b"acTL" in content[:64] or content[30:34] == b"ANIM"
+
+
+def _has_further_page(content: bytes) -> bool:
+    """A thumbnail, or a level of a pyramid, is smaller than the first page and shows nothing new."""
+    from PIL import Image, ImageSequence
+
+    try:
+        with Image.open(io.BytesIO(content)) as image:
+            first = image.width * image.height
+            pages = islice(ImageSequence.Iterator(image), 1, None)
+            return any(page.width * page.height > first / 2 for page in pages)
+    except (OSError, ValueError, SyntaxError, TypeError, Image.DecompressionBombError):
+        return False
 
 
 def _decode(content: bytes, path: Path) -> np.ndarray:

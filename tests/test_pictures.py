@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
-from grpedge import InputError
+from grpedge import InputError, UsageError
 from grpedge.frames import Frame
 from grpedge.pictures import find_pictures, picture_size, read_picture, write_picture
 
@@ -91,8 +91,27 @@ def test_folders_are_searched_for_names_as_people_have_them(tmp_path):
     (tmp_path / "notes.txt").touch()
     (tmp_path / "sub" / "loop").symlink_to(tmp_path)
     assert find_pictures([tmp_path]) == [tmp_path / name for name in names]
-    assert find_pictures([tmp_path / names[0], tmp_path / "s*/*"]) == [tmp_path / name for name in names]
+    assert find_pictures([tmp_path / names[0], tmp_path / "s*/*.*"]) == [tmp_path / name for name in names]
     assert read_picture(tmp_path / names[0]).width == 128
+
+
+def test_a_wildcard_may_name_folders_and_an_empty_name_is_not_this_folder(tmp_path):
+    write_picture(tmp_path / "line 1" / "a.png", BGR)
+    assert find_pictures([tmp_path / "line *"]) == find_pictures([tmp_path / "**"]) == [tmp_path / "line 1" / "a.png"]
+    with pytest.raises(UsageError, match="empty"):
+        find_pictures([""])
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.webp", "a.gif"])
+def test_a_file_of_several_pictures_is_refused(tmp_path, name):
+    RGB.save(tmp_path / name, save_all=True, append_images=[ImageOps.flip(RGB)])
+    with pytest.raises(InputError, match="holds several pictures"):
+        read_picture(tmp_path / name)
+
+
+def test_a_tiff_may_carry_smaller_versions_of_its_picture(tmp_path):
+    RGB.save(tmp_path / "a.tif", save_all=True, append_images=[RGB.reduce(2), RGB.reduce(4)])
+    assert np.array_equal(read_picture(tmp_path / "a.tif").pixels, BGR)
 
 
 @pytest.mark.parametrize(

@@ -54,6 +54,8 @@ def command(
 
     paths = find_pictures(sources)
     jsonl = None if jsonl == Path("-") else jsonl
+    if save:
+        _refuse_earlier_output(sources, paths, save)
     targets = _annotated_paths(paths, save) if save else {}
     _protect(paths, [*targets.values(), *([jsonl] if jsonl else [])], overwrite)
     detector = Detector(
@@ -110,6 +112,14 @@ def _annotated_paths(paths: list[Path], folder: Path) -> dict[Path, Path]:
             target = target.with_name(f"{target.name}.png")
         targets[path] = target
     return targets
+
+
+def _refuse_earlier_output(sources: list[str], paths: list[Path], folder: Path) -> None:
+    """A second run into a folder within a source would examine the first one's drawings."""
+    place = folder.resolve()
+    within = place.is_dir() and any(Path(source).resolve() in place.parents for source in sources)
+    if within and (example := next((path for path in paths if place in path.resolve().parents), None)):
+        raise UsageError(f"--save {folder} lies in a source, so {example} would be examined too: save outside it")
 
 
 def _protect(inputs: list[Path], outputs: list[Path], overwrite: bool) -> None:

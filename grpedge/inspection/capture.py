@@ -15,7 +15,6 @@ import cv2
 from grpedge.inspection.feed import IDLE, TICK_S, Feed
 from grpedge.inspection.results import Code, Reason, Shot
 
-VIDEO_SUFFIXES = frozenset((".avi", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".ts", ".webm"))
 _USB_DEPTH = 8
 _STREAM_DEPTH = 48  # FFmpeg reads up to 40 frames to learn a stream's rate, and then hands them over all at once
 _RETRY_S = (0.25, 4.0)  # the first pause before reconnecting, and the longest

@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from grpedge.errors import UsageError
-from grpedge.inspection.capture import VIDEO_SUFFIXES, camera, is_camera, video
+from grpedge.inspection.capture import camera, is_camera, video
 from grpedge.inspection.feed import Feed
 from grpedge.inspection.files import group_files, read_shot, watch
 from grpedge.inspection.recipe import Recipe
-from grpedge.pictures import find_pictures
+from grpedge.pictures import find_pictures, is_video
 
 _FILES_AHEAD = 2  # a line-scan strip may be gigabytes
 
@@ -25,14 +25,14 @@ def open_sources(names: Sequence[str], recipe: Recipe, *, watching: bool = False
         raise UsageError("cameras and files cannot be inspected in one run")
     if cameras:
         return camera(*cameras), None
-    videos = [name for name in names if Path(name).suffix.lower() in VIDEO_SUFFIXES]
-    pictures = find_pictures(name for name in names if name not in videos)
-    parts = group_files(list(dict.fromkeys(pictures)), recipe) if pictures else []
+    files = dict.fromkeys(find_pictures(names, videos=True))
+    videos, pictures = list(filter(is_video, files)), [path for path in files if not is_video(path)]
+    parts = group_files(pictures, recipe) if pictures else []
 
     def read() -> Iterator[Any]:
         for part_id, paths in parts:
             yield [read_shot(path, part_id, recipe.frames.bit_depth) for path in paths]
-        for name in videos:
-            yield from video(name)
+        for path in videos:
+            yield from video(path)
 
     return Feed(read(), depth=_FILES_AHEAD), None if videos else len(parts)

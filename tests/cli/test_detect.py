@@ -1,9 +1,11 @@
 import json
 
+import cv2
 import numpy as np
 import pytest
-from grpedge.data.synthetic import render_bearing
+from PIL import Image
 
+from grpedge.data.synthetic import render_bearing
 from grpedge.geometry import box_iou
 from grpedge.pictures import read_picture, write_picture
 
@@ -64,3 +66,47 @@ def test_steel_finds_real_scratches(cli, shared):
     run = cli("detect", shared / "data/neu-det/val/images/scratches_*.jpg", "--model", "steel")
     best = [line["detections"][0]["class"] for line in map(json.loads, run.stdout.splitlines()) if line["detections"]]
     assert best.count("scratches") >= 0.9 * len(run.stdout.splitlines()) > 0
+
+
+def lines_of(run):
+    return [json.loads(line) for line in run.stdout.splitlines()]
+
+
+def test_the_colour_mode_and_exif_rotation_change_nothing(cli, tmp_path):
+    grey, exif = Image.fromarray(BEARING.pixels[:, :, 1]), Image.Exif()
+    for mode in ("L", "RGB", "RGBA", "P", "CMYK"):
+        grey.convert(mode).save(tmp_path / f"{mode}.tif")
+    exif[0x0112] = 6
+    grey.rotate(90).save(tmp_path / "turned.png", exif=exif)
+    first, *others = (line["detections"] for line in lines_of(cli("detect", tmp_path, *MODEL)))
+    assert first and len(others) == 5
+    for other in others:
+        np.testing.assert_allclose([each["box"] for each in other], [each["box"] for each in first], atol=0.5)
+
+
+def test_odd_sizes_and_thin_strips_give_boxes_in_their_own_pixels(cli, tmp_path):
+    write_picture(tmp_path / "a.png", cv2.resize(BEARING.pixels, None, fx=3, fy=3)[:947, :955])
+    write_picture(tmp_path / "b.png", np.full((3, 5001), 90, np.uint8))
+    large, strip = lines_of(cli("detect", tmp_path, *MODEL))
+    assert [(line["height"], line["width"]) for line in (large, strip)] == [(947, 955), (3, 5001)]
+    boxes = np.array([found["box"] for found in large["detections"]])
+    assert (box_iou(BEARING.boxes_xyxy * 3, boxes).max(axis=1) > 0.4).all()
+
+
+def test_a_cap_keeps_the_highest_scores_and_says_so(cli, picture):
+    (whole,), (capped,) = (lines_of(cli("detect", picture, *MODEL, *cap)) for cap in ((), ("--max-detections", 1)))
+    assert (whole["capped"], capped["capped"]) == (False, True) and capped["detections"] == whole["detections"][:1]
+
+
+def test_what_is_no_8_or_16_bit_picture_gets_an_error_and_is_not_passed_over(cli, tmp_path):
+    write_picture(tmp_path / "float.tif", BEARING.pixels.astype(np.float32))
+    for name in ("phone.HEIC", "line.mp4"):
+        (tmp_path / name).write_bytes(b"not decoded here")
+    floats, phone, video = (line["error"] for line in lines_of(cli("detect", tmp_path, tmp_path / "line.mp4", *MODEL)))
+    assert "range is ambiguous" in floats and "phone.HEIC" in phone and "grpedge inspect" in video
+
+
+def test_a_second_run_does_not_examine_the_first_ones_drawings(cli, picture):
+    command = "detect", picture.parent, *MODEL, "--save", picture.parent / "out", "--overwrite"
+    first, second = cli(*command), cli(*command)
+    assert (first.exit_code, second.exit_code) == (0, 2) and "save outside it" in second.stderr
