@@ -7,7 +7,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-from typer import Option
+from typer import Exit, Option
 
 from grpedge.cli.console import next_step, print_json, print_table, progress, say
 from grpedge.cli.dataset_options import (
@@ -100,6 +100,9 @@ def command(
         next_step("export", *export, "--recipe", output, "--pictures", labelled.root)
     else:
         next_step(*inspect)
+    if result.unexamined:
+        say(f"error: {result.unexamined} parts could not be examined, and are not in the figures")
+        raise Exit(1)
 
 
 def _starting_recipe(path: Path | None, model: str | None, **changes: Any) -> Recipe:

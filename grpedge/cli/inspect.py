@@ -126,8 +126,9 @@ def _on_stop_signal(stop: Callable[[], None]) -> Iterator[threading.Event]:
 
 def _run(inspector: Inspector, feed: Feed, total: int | None, to_stdout: bool) -> None:
     from grpedge.inspection import Code
+    from grpedge.inspection.tiles import TILED_NOTE
 
-    previous = None
+    previous, tiled = None, False
     with progress() as bar:
         task = bar.add_task("Inspecting", total=total)
         for result in inspector.run(feed):
@@ -138,9 +139,13 @@ def _run(inspector: Inspector, feed: Feed, total: int | None, to_stdout: bool) -
                 raise InputError(f"{result.reasons[0].text}. Stopped at part {result.part_id}, whose line is on stdout")
             # A camera's trouble repeats many times a second.
             if result.verdict == "error" and not (feed.live and previous is result.code):
-                say(f"error: part {result.part_id}: {result.reason}")
+                source = next((view.source for view in result.views if view.fault), "")
+                where = f" ({source})" if source and source != result.part_id else ""
+                say(f"error: part {result.part_id}{where}: {result.reason}")
             if result.verdict == "error":
                 previous = result.code
+            if not tiled and (tiled := any(view.tiles > 1 for view in result.views)):
+                say(f"note: {TILED_NOTE}")
             for note in result.notes:
                 say(f"note: {note}")
             bar.advance(task)

@@ -24,15 +24,20 @@ from grpedge.inspection.normal import NO_LIMITS, learn_limits, learn_normal
 from grpedge.inspection.recipe import Certificate, FrameLimits, Recipe
 from grpedge.inspection.results import Shot, View
 from grpedge.inspection.rules import Rules
+from grpedge.inspection.tiles import TILED_NOTE, tiling_for
 from grpedge.metrics.validation import default_split
 
 Views = Literal["auto", "together", "single"]
 Copies = list[list[Sample]]  # one physical part: its views, for each time that it appears in the set
+_UNEXAMINED = "that could not be examined"
 
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    """`bad` and `good` hold the parts' critical scores, as bound.py has them. `notes` are for the user to read."""
+    """`bad` and `good` hold the parts' critical scores, as bound.py has them. `notes` are for the user to read.
+
+    `unexamined` counts the parts that were left out because a picture of theirs could not be examined.
+    """
 
     recipe: Recipe
     class_names: tuple[str, ...]
@@ -40,6 +45,7 @@ class Calibration:
     good: np.ndarray
     choice: Choice
     notes: tuple[str, ...]
+    unexamined: int
 
 
 @dataclass
@@ -92,6 +98,10 @@ def calibrate(
         _weigh(part, examiner, to_model, together, evidence)
 
     notes = [f"Left out {len(each)} parts {why}, such as {each[0]}" for why, each in evidence.left_out.items()]
+    if dataset.seeded_split and split == "all":
+        notes.append("The set has no split of its own, so all of it was used.")
+    if any(tiling_for(detector, recipe.tiles, part[0][0].height, part[0][0].width) for part in parts):
+        notes.append(TILED_NOTE)
     ways = max(map(len, evidence.bad), default=1)
     bad = np.array([(each * ways)[:ways] for each in evidence.bad]).reshape(-1, ways, len(names))
     good = np.array(evidence.good).reshape(-1, len(names))
@@ -127,7 +137,8 @@ def calibrate(
     bound = min(max_escape, math.ceil(choice.bound * 1e4) / 1e4)
     certificate = Certificate(max_escape, confidence, bound, *counts, recipe.rule_digest())
     notes += _caveats(training, parts, together, bit_depth)
-    return Calibration(replace(recipe, calibration=certificate), names, bad, good, choice, tuple(notes))
+    unexamined = len(evidence.left_out.get(_UNEXAMINED, ()))
+    return Calibration(replace(recipe, calibration=certificate), names, bad, good, choice, tuple(notes), unexamined)
 
 
 def _independent_parts(
@@ -187,7 +198,8 @@ def _weigh(part: Copies, examiner: Examiner, to_model: np.ndarray, together: boo
         for number, sample in enumerate(pictures, 1):
             view = examiner.examine(Shot(sample.path), number)
             if view.found is None:
-                evidence.leave_out("that could not be examined", f"{sample.path}: {view.to_json()['error']}")
+                cause = view.to_json()["error"]
+                evidence.leave_out(_UNEXAMINED, cause if str(sample.path) in cause else f"{sample.path}: {cause}")
                 return
             truth = _labels(sample, to_model)
             truth = truth.select(examiner.area(number)[0].counts(truth.boxes, view.centre))

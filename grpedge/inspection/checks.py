@@ -24,6 +24,7 @@ _LEAST_BRIGHT = 0.2  # of the frame: a glint on a dark part is no overexposure
 _SAMPLE_PIXELS = 400 * 400
 _NOISE_VARIANCE = 9.0  # what a sensor adds at most; grain beyond it is the part's own texture
 _ROUNDING_VARIANCE = 0.07  # what rounding a reduction to whole levels adds
+_STRETCH_ROWS = 2000  # of a tiled frame: a band of lost rows is weighed against no more than these
 _CODEC_LEVELS = 4  # how far a video codec moves an 8 x 8 block of a still picture
 
 
@@ -56,7 +57,11 @@ def measure(frame: Frame, tiling: Tiling | None = None) -> Look:
     height, width = pixels.shape[:2]
     sample = _sample(pixels, frame.bit_depth)
     half, blocks, turned, detail, sharpness = _reduce(sample)
+    blank = sum(_blank_bands(half, turned)) / len(half)
     if tiling is not None:
+        # The sample of a long strip skips hundreds of rows, and a small share of it hides whole defects.
+        columns = to_grey(np.ascontiguousarray(pixels[:, :: max(1, width // 64)]), frame.bit_depth)
+        blank = max(blank, min(1, max(_blank_bands(columns, columns.T), default=0) / min(height, _STRETCH_ROWS)))
         places = [_reduce(_sample(tile, frame.bit_depth))[3:] for tile in _busiest_tiles(pixels, blocks, tiling)]
         detail, sharpness = max(places, key=lambda place: place[0] * place[1])
     lit, white = _share_from(half, LIT_LEVEL), _share_from(half, SATURATED_LEVEL)
@@ -64,7 +69,7 @@ def measure(frame: Frame, tiling: Tiling | None = None) -> Look:
     # A sparse or shallow sample could miss the only difference between two frames.
     total = cv2.sumElems(pixels) if height * width > 4 * _SAMPLE_PIXELS or frame.bit_depth > 8 else None
     exposure = cv2.mean(blocks)[0], lit, saturated
-    return Look(width, height, *exposure, _blank(half, turned), detail, sharpness, (sample.tobytes(), total), blocks)
+    return Look(width, height, *exposure, blank, detail, sharpness, (sample.tobytes(), total), blocks)
 
 
 def to_grey(pixels: np.ndarray, bit_depth: int) -> np.ndarray:
@@ -122,24 +127,24 @@ def _busiest_tiles(pixels: np.ndarray, blocks: np.ndarray, tiling: Tiling, count
     return [pixels[y * tall : (y + 1) * tall, x * wide : (x + 1) * wide] for y, x in zip(rows, columns, strict=True)]
 
 
-def _blank(half: np.ndarray, turned: np.ndarray) -> float:
-    """Decoders and frame grabbers fill the rows that never came with one value, right across the picture."""
+def _blank_bands(half: np.ndarray, turned: np.ndarray) -> list[int]:
+    """Their heights. Decoders and frame grabbers fill rows that never came with one value, right across a picture."""
     # Few rows of a sound frame are equal even in these columns, which spares most frames the rest.
-    probes = turned[:: len(turned) // 8]
+    probes = turned[:: max(1, len(turned) // 8)]
     flat = (probes == probes[0]).all(axis=0)
     if not flat.any():
-        return 0.0
+        return []
     flat &= (turned == turned[0]).all(axis=0)
     if flat[0] and flat[-1] and half[0, 0] == half[-1, 0]:
         flat &= half[:, 0] != half[0, 0]  # a plain background, or the bars around a video
-    missing = 0
+    bands = []
     for start, end in np.flatnonzero(np.diff(flat, prepend=False, append=False)).reshape(-1, 2).tolist():
         inside, beside = (start, start - 1) if start else (end - 1, end)
         # Black and white may be the scene's own, fading in. No other level is ever so even.
         step = 1 if LIT_LEVEL <= half[inside, 0] < SATURATED_LEVEL else 6
         if beside < len(half) and np.mean(cv2.absdiff(half[beside], half[inside]) > step) >= 0.25:
-            missing += end - start
-    return missing / len(half)
+            bands.append(end - start)
+    return bands
 
 
 def fault_in(look: Look, limits: FrameLimits) -> Reason | None:
@@ -153,7 +158,9 @@ def fault_in(look: Look, limits: FrameLimits) -> Reason | None:
         text = f"{look.saturated:.0%} of what is bright is white, limit {limits.max_saturated:.0%}"
         return Reason(Code.SATURATED, f"saturated frame: {text}")
     if look.blank > limits.max_blank:
-        return Reason(Code.INCOMPLETE, f"incomplete frame: {look.blank:.0%} of its rows are blank")
+        return Reason(
+            Code.INCOMPLETE, f"incomplete frame: blank rows are {look.blank:.1%}, limit {limits.max_blank:.1%}"
+        )
     if look.brightness < limits.min_brightness:
         return Reason(Code.BLACK, f"dark frame: brightness {look.brightness:.0f}, minimum {limits.min_brightness:.0f}")
     if look.brightness > limits.max_brightness:

@@ -78,7 +78,10 @@ class Examiner:
         tiling = tiling_for(self.detector, self.recipe.tiles, height, width)
         shape = (min(height, tiling.height), min(width, tiling.width)) if tiling else (height, width)
         # A back end may compile one network for grey frames and another for colour.
-        self.detector.batch([np.zeros(shape, np.uint8), np.full((*shape, 3), (0, 0, 1), np.uint8)])
+        both = [np.zeros(shape, np.uint8), np.full((*shape, 3), (0, 0, 1), np.uint8)]
+        self.detector.batch(both)
+        if tiling:  # and others once it is given long batches
+            self.detector.batch(both * self.detector.backend.preferred_batch)
 
     def area(self, number: int) -> tuple[Area, Region | None]:
         """A view's regions, and the ring by which its part is found."""

@@ -59,16 +59,18 @@ class ModelChoice(_Table):
 class ClassRule(_Table):
     """A defect counts from the score `review`, and is certain from `fail`. Without limits, none is tolerated."""
 
-    review: float = _ranged(0.25, 0.0001, 1)
+    review: float = _ranged(None, 0.0001, 1)
     fail: float = _ranged(None, 0.0001, 1)
     max_length_mm: float | None = _ranged(None, 0)
     max_area_mm2: float | None = _ranged(None, 0)
     max_count: int | None = _ranged(None, 0)
 
     def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.review is None:
+            object.__setattr__(self, "review", min(0.25, self.fail or 1))
         if self.fail is None:
             object.__setattr__(self, "fail", max(0.5, self.review))
-        super().__post_init__()
         if self.fail < self.review:
             raise UsageError(f"fail is {self.fail}: it must be at least review, which is {self.review}")
 
@@ -92,6 +94,9 @@ class Region(_Table):
             raise UsageError(f"rectangle {list(self.rectangle)} is empty: write [left, top, right, bottom]")
         if self.polygon is not None and not (3 <= len(self.polygon) <= MAX_CORNERS and _spans_area(self.polygon)):
             raise UsageError(f"a polygon has 3 to {MAX_CORNERS} corners, which do not all lie on one line")
+        corners = self.rectangle or [value for corner in self.polygon or () for value in corner]
+        if corners and max(corners) <= 1:
+            raise UsageError("no coordinate of a region is above 1: write pixels, not shares of the frame")
         if self.ring and not (0 <= self.ring[0] < self.ring[1] and self.ring[1] >= 8):
             raise UsageError(f"ring {list(self.ring)}: write [inner radius, outer radius], the outer at least 8 pixels")
         if self.ring is None and (self.centre or self.edge):

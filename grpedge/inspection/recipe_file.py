@@ -12,7 +12,7 @@ from types import NoneType, UnionType
 from typing import Any, get_args, get_origin, get_type_hints
 
 import tomlkit
-from tomlkit.exceptions import TOMLKitError
+from tomlkit.exceptions import ParseError, TOMLKitError
 
 from grpedge.errors import UsageError
 from grpedge.graph.model import bundled_names
@@ -21,6 +21,10 @@ from grpedge.inspection.recipe import Recipe, unknown
 VERSION = 1
 MAX_BYTES = 256 << 10
 _KINDS = {float: "a number", int: "a whole number", str: "text in quotes", bool: "true or false"}
+_SYNTAX = (
+    "In TOML, a number is written 0.5, with no unit; true and false are in lower case; text, and a class name with a "
+    "space, goes in straight quotes, and in 'single' ones if it has a backslash."
+)
 _COMMENTS = {
     "classes": "A defect counts from the score `review`, and fails from `fail`. With max_length_mm, max_area_mm2 or\n"
     "max_count, only what exceeds them rejects the part.",
@@ -37,7 +41,7 @@ def read_recipe(path: Path) -> Recipe:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise UsageError(f"it is larger than a recipe may be ({MAX_BYTES >> 10} KiB)")
-        table = _fold_keys(tomlkit.parse(content.decode("utf-8-sig")).unwrap())
+        table = _fold_keys(_parse(content.decode("utf-8-sig")))
         if (version := table.pop("version", VERSION)) != VERSION:
             raise UsageError(f"it has version {version!r}, and this release reads version {VERSION}")
         if isinstance(table.get("model"), str):
@@ -53,6 +57,14 @@ def read_recipe(path: Path) -> Recipe:
         raise UsageError(f"{path}: {error}") from error
     object.__setattr__(recipe, "file_sha256", hashlib.sha256(content).hexdigest())
     return recipe
+
+
+def _parse(text: str) -> dict[str, Any]:
+    try:
+        return tomlkit.parse(text).unwrap()
+    except ParseError as error:
+        line = "".join(text.splitlines()[error.line - 1 : error.line]).strip()
+        raise UsageError(f"{error}: {line[:100]!r}. {_SYNTAX}") from error
 
 
 def _stored(kind: Any) -> dict[str, Field[Any]]:
@@ -72,7 +84,7 @@ def _read_table(kind: Any, table: dict[str, Any], place: str) -> Any:
     keys, hints, values = _stored(kind), get_type_hints(kind), {}
     where = f"in [{place}], " if place else ""
     for name, value in _fold_keys(table).items():
-        if name not in keys and name in _stored(Recipe) and not isinstance(value, dict):
+        if name not in keys and name in _stored(Recipe) and name != "name" and not isinstance(value, dict):
             raise UsageError(f"{where}key {name!r} is misplaced: it goes above the first table")
         if name not in keys:
             raise UsageError(f"{where}{unknown('key', name, keys)}")

@@ -41,6 +41,8 @@ class Area:
             left, top, right, bottom = _bounds(region, centre, part_radius)
             if max(-left, right - width) > _EDGE_SLACK * width or max(-top, bottom - height) > _EDGE_SLACK * height:
                 return True
+            if left >= width or top >= height or right <= 0 or bottom <= 0:
+                return True
         return False
 
     def counts(self, boxes_xyxy: np.ndarray, centre: Point | None) -> np.ndarray:

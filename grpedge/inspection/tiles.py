@@ -16,6 +16,10 @@ from grpedge.inspection.recipe import TileSettings
 from grpedge.preprocess import mean_level
 from grpedge.tiling import Tiling
 
+TILED_NOTE = (
+    "Large frames are examined in tiles. If they show no more than a training picture does, only in more pixels, set "
+    "tiles.enabled = false in the recipe."
+)
 WEAKEST_PIECE = 0.25  # of a defect's best score: a piece that scores less does not extend its box
 _SHRINK = 1.25  # how far below the smallest scale of its training a model is trusted with a whole frame
 _SCALES_UNKNOWN = {"scale": 1.0, "min_scale": 0.4}  # for a model that does not record them

@@ -104,3 +104,10 @@ def test_other_classes_or_rates_are_refused(labelled, model):
         run(root, model)
     with pytest.raises(UsageError, match=r"such as 0\.05"):
         run(root, model, 0)
+
+
+def test_a_part_that_could_not_be_examined_sets_the_exit_status(cli, labelled, model, tmp_path):
+    root = labelled({f"bad{n}": [(0, 0.9, (10, 10, 30, 20))] for n in range(7)})
+    (cut := root / "images" / "bad0.png").write_bytes(cut.read_bytes()[:-200])
+    run = cli("calibrate", root, "--model", model, "--max-escape", 0.5, "-o", tmp_path / "r.toml")
+    assert run.exit_code == 1 and "bad0.png" in run.stderr and "0 of 6 bad parts" in run.stdout

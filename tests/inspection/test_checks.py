@@ -109,3 +109,9 @@ def test_no_real_picture_trips_a_check(shared, name):
     calibrated = learn_limits([[look] for path, look in looks.items() if "val" in path.parts], FrameLimits())
     for limits in (FrameLimits(), calibrated):
         assert len(looks) > 300 and not [path for path, look in looks.items() if fault_in(look, limits)]
+
+
+def test_lost_lines_are_an_error_however_long_the_strip(station, picture):
+    strip = picture(height=9000, width=100)
+    assert station()(strip).passed
+    assert station()(filled(strip, slice(4000, 4040), 0)).code is Code.INCOMPLETE

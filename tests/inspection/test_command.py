@@ -1,8 +1,11 @@
+import gc
+import itertools
 import json
 import signal
 import subprocess
 import sys
 from html.parser import HTMLParser
+from types import SimpleNamespace
 
 import cv2
 import pytest
@@ -114,3 +117,57 @@ def test_a_signal_ends_a_live_run_cleanly_in_the_base_install(tmp_path, picture,
         errors = station.communicate(timeout=300)[1]
     assert station.returncode == 0 and "1 parts" in errors and "Traceback" not in errors
     assert json.loads(line)["verdict"] != "error" and "Parts1" in Page(tmp_path / "r.html").text
+
+
+def verdicts(run):
+    return [json.loads(line)["verdict"] for line in run.stdout.splitlines()]
+
+
+def test_videos_in_a_folder_are_inspected_and_a_lost_frame_is_an_error(cli, recipe, pictures, picture):
+    writer = cv2.VideoWriter(str(pictures / "line.AVI"), cv2.VideoWriter_fourcc(*"MJPG"), 25, (128, 128))
+    for pixels in (picture(), picture() * 0, picture()):
+        writer.write(pixels)
+    writer.release()
+    run = cli("inspect", pictures, "--recipe", recipe)
+    assert verdicts(run)[3:] == ["pass", "error", "pass"] and "line.AVI#2" in run.stderr
+
+
+def test_a_lost_camera_is_an_error_and_is_connected_again(cli, recipe, picture, monkeypatch):
+    frames = [picture(), None, picture()]
+
+    def read():
+        if not frames:
+            signal.raise_signal(signal.SIGTERM)
+        pixels = frames.pop(0) if frames else None
+        return pixels is not None, pixels
+
+    monkeypatch.setattr(cv2, "VideoCapture", lambda _: SimpleNamespace(read=read, release=lambda: None))
+    run = cli("inspect", 0, "--recipe", recipe)
+    assert verdicts(run)[:3] == ["pass", "error", "pass"] and "connecting again" in run.stderr
+
+
+def test_a_defect_on_a_seam_is_one_box(cli, recipe, picture, tmp_path):
+    cv2.imwrite(str(tmp_path / "wide.png"), picture((0, 0.9, (40, 20, 260, 26)), width=300))
+    run = cli("inspect", tmp_path / "wide.png", "--recipe", recipe)
+    line = json.loads(run.stdout)
+    assert line["tiles"] == 3 and [found["box"] for found in line["detections"]] == [[40, 20, 260, 26]]
+    assert "tiles.enabled" in run.stderr
+
+
+def test_memory_does_not_grow_over_a_stream(cli, recipe, picture, backend, tmp_path, monkeypatch):
+    writer = cv2.VideoWriter(str(tmp_path / "long.avi"), cv2.VideoWriter_fourcc(*"MJPG"), 25, (48, 48))
+    for _ in range(1500):
+        writer.write(picture(height=48, width=48))
+    writer.release()
+    calls, held, detect = itertools.count(1), [], backend.detect
+
+    def counting(*arguments):
+        if next(calls) in (1050, 1450):  # the progress bar keeps its last thousand steps
+            gc.collect()
+            sys._clear_type_cache()  # it holds up to 4,096 names
+            held.append(sys.getallocatedblocks())
+        return detect(*arguments)
+
+    monkeypatch.setattr(backend, "detect", counting)
+    assert cli("inspect", tmp_path / "long.avi", "--recipe", recipe, "--jsonl", tmp_path / "r.jsonl").exit_code == 0
+    assert held[1] - held[0] < 200  # half a block a frame

@@ -59,6 +59,7 @@ def test_only_defects_in_the_area_count(station, picture, regions, passed):
 
 def test_a_frame_that_does_not_hold_the_area_is_an_error(station, picture):
     assert station(inspect=(Region(rectangle=(0, 0, 200, 100)),))(picture()).code is Code.INCOMPLETE
+    assert station(inspect=(Region(rectangle=(128, 0, 130, 100)),))(picture()).code is Code.INCOMPLETE
     assert station(ignore=(Region(rectangle=(0, 0, 200, 200)),))(picture()).verdict == "error"
 
 

@@ -67,7 +67,10 @@ def test_ordinary_variants_mean_the_same(tmp_path, saved):
         ("[[inspect]]", "[[inspekt]]", "unknown key 'inspekt'"),
         ("scratch", "scrach", "unknown class 'scrach': did you mean 'scratch'"),
         ("0.2", '"0,2"', "classes.scratch.review is '0,2': it must be a number"),
-        ("0.2", "0,2", "line 8"),
+        ("0.2", "0,2", "line 8.*: 'review = 0,2'.*a number is written 0.5"),
+        ('path = "painted.grp"', 'name = "painted.grp"', "unknown key 'name'"),
+        ("[1, 2, 3, 4]", "[0.1, 0.1, 0.9, 1]", "write pixels, not shares"),
+        ("[10, 0], [0, 10]", "[1, 0], [0, 1]", "write pixels, not shares"),
         ("0.2", "nan", "must be a number"),
         ("0.2", "true", "must be a number"),
         ("0.6", "60", "fail is 60.0: it must be from 0.0001 to 1"),
@@ -96,3 +99,11 @@ def test_a_mistake_is_named(tmp_path, model, old, new, message):
 def test_another_encoding_is_named(tmp_path):
     with pytest.raises(UsageError, match="save it as UTF-8"):
         load(tmp_path, TEXT.encode("utf-16"))
+
+
+def test_a_score_that_is_left_out_follows_the_other():
+    assert [(rule.review, rule.fail) for rule in (ClassRule(), ClassRule(fail=0.2), ClassRule(review=0.7))] == [
+        (0.25, 0.5),
+        (0.2, 0.2),
+        (0.7, 0.7),
+    ]
