@@ -2,11 +2,13 @@
 
 import ctypes
 import gc
+import io
 import pickle
 import re
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import redirect_stderr
 from importlib.util import find_spec
 from unittest import mock
 
@@ -18,9 +20,12 @@ from grpedge import Detector
 from grpedge.backends.devices import find_gpus
 from grpedge.backends.tensorrt import TensorRtBackend
 from grpedge.backends.tensorrt_bindings import EngineCard, Status
+from grpedge.cli.main import main
 from grpedge.detections import Thresholds
 from grpedge.errors import GrpEdgeError, InputError, UsageError
 from grpedge.frames import Frame
+from grpedge.graph.model import save_model
+from grpedge.pictures import write_picture
 from tests.csrc.native import on_standin
 from tests.csrc.programs import CANVAS, assert_agrees, blotches, tiny_model
 from tests.export import fake_tensorrt
@@ -160,3 +165,24 @@ def test_it_imports_neither_torch_nor_openvino_nor_tensorrt():
     program = "import sys, grpedge.backends.tensorrt, grpedge.export.tensorrt; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True).stdout.split()
     assert not {"torch", "triton", "openvino", "tensorrt"} & set(modules)
+
+
+def run_grpedge(*arguments):
+    """The `cli` fixture does not reach the stand-in's process."""
+    with redirect_stderr(io.StringIO()) as messages, pytest.raises(SystemExit) as stop:
+        main(list(map(str, arguments)))
+    return stop.value.code, messages.getvalue()
+
+
+@on_standin
+def test_the_commands_write_a_plain_engine_and_refuse_it_in_another_version(tmp_path):
+    save_model(tiny_model(), tmp_path / "m.grp")
+    write_picture(tmp_path / "a.png", blotches(32, 64))
+    engine = tmp_path / "m.engine"
+    with fake_tensorrt.installed():
+        with mock.patch.object(fake_tensorrt, "__version__", "10.3.0"):
+            status, messages = run_grpedge("export", "-m", tmp_path / "m.grp", "-o", engine, "--plugin", "none")
+        assert status == 0, messages
+        assert pickle.loads(engine.read_bytes())[0] == "10.3.0"  # the fake's own format, from the first byte
+        status, messages = run_grpedge("detect", tmp_path / "a.png", "--model", engine)
+    assert status == 1 and re.search(r"TensorRT 10\.3\.0.*TensorRT 10\.16.*grpedge export", messages)

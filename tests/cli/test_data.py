@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import cv2
@@ -89,3 +90,11 @@ def test_the_copies_in_real_sets(cli, shared):
     assert report["duplicates"] == [["train/images/patches_101.jpg", "train/images/patches_105.jpg"]]
     report = check(cli, shared / "data/aluminium-sheet")[1]
     assert (len(report["duplicates"]), report["leaked"]) == (100, 40)
+
+
+def test_an_edited_label_is_seen_at_once(cli, rings):
+    file, before = rings / "train/labels/bearing_00000.txt", check(cli, rings)[1]["boxes"]
+    stamp = file.stat().st_mtime_ns
+    file.write_text(file.read_text() + "\n0 0.5 0.5 0.2 0.2\n")
+    os.utime(file, ns=(stamp, stamp))
+    assert check(cli, rings)[1]["boxes"] == before + 1

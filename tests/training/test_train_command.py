@@ -11,6 +11,7 @@ from PIL import Image
 from grpedge.data.synthetic import write_bearings
 from grpedge.graph.model import load_model
 from grpedge.training.learner import Learner
+from grpedge.training.run_folder import RunFolder
 
 QUICK = ("--epochs", 2, "--batch", 8)
 
@@ -130,7 +131,7 @@ def test_one_epoch_on_a_few_pictures_does_not_wreck_the_start(cli, tmp_path):
     assert (ours.size, ours.heads) == (start.size, start.heads)
 
 
-def test_a_nan_stops_it_with_the_cause_and_the_run_can_go_on(cli, pictures, tmp_path, monkeypatch):
+def test_a_nan_stops_it_with_the_cause_and_keeps_the_last_good_checkpoint(cli, pictures, tmp_path, monkeypatch):
     step = Learner.step
 
     def spoil_in_the_second_epoch(learner, batch, number, rate):
@@ -142,7 +143,7 @@ def test_a_nan_stops_it_with_the_cause_and_the_run_can_go_on(cli, pictures, tmp_
         patch.setattr(Learner, "step", spoil_in_the_second_epoch)
         run = cli("train", pictures, *QUICK, "--size", 64, "--out", tmp_path / "run")
     assert run.exit_code == 1 and "not finite" in run.stderr and "checkpoint of epoch 1 is kept" in run.stderr
-    assert cli("train", "--resume", tmp_path / "run").exit_code == 0
+    assert all(value.isfinite().all() for value in RunFolder(tmp_path / "run").read_checkpoint().tensors.values())
 
 
 def test_it_learns_from_pictures_as_their_exif_turns_them(cli, pictures, tmp_path, monkeypatch):
