@@ -7,7 +7,6 @@ python -m benchmarks.peers grp-s --ultralytics ../peers/bin/python
 import argparse
 import json
 from pathlib import Path
-from typing import Any
 
 from benchmarks.peers.outside import Environment
 from benchmarks.peers.studies import PAPER_MODELS, against_ultralytics, papers_table
@@ -19,8 +18,6 @@ from grpedge.cli.picture_options import sample_pictures
 from grpedge.files import write_whole
 
 RIVALS = {"grp-s": ("yolov5s", "yolov8s", "yolo11n", "yolo26n"), "steel-fast": ("yolo26n",)}
-_COLUMNS = {"model": "model", "convolutions": "convolutions", "nodes": "all layers", "gflops": "GFLOPs"}
-_COLUMNS |= {"eager_per_s": "eager PyTorch, pictures/s", "grpedge_per_s": "grpedge, pictures/s"}
 
 
 def main(arguments: list[str] | None = None) -> None:
@@ -43,13 +40,13 @@ def main(arguments: list[str] | None = None) -> None:
         else rendered_frames(size, size, rough=chosen.study != "steel-fast")
     )
     common = frames, Environment(chosen.ultralytics, chosen.exports), chosen.seconds
-    result: Any
     if chosen.study == "paper":
-        result = [papers_table(chosen.models or PAPER_MODELS, size, batch, *common) for batch in chosen.batches]
-        for table in result:
-            rows = [[row.get(key, "") for key in _COLUMNS] for row in table["rows"]]
-            print_table(list(_COLUMNS.values()), rows, f"Batch {table['batch']} on {table['hardware']}")
-            print(*(f"{row['name']} was not run: {row['not_run']}" for row in table["not_run"]), sep="\n")
+        result = papers_table(chosen.models or PAPER_MODELS, size, chosen.batches, *common)
+        columns = list(result["pictures_per_s"][0])
+        rows = [[row.get(column, "") for column in columns] for row in result["pictures_per_s"]]
+        print_table(columns, rows, f"Pictures a second on {result['hardware']}; grpedge in {result['precision']}")
+        for row in result["not_run"]:
+            print(f"{row['name']} was not run: {row['not_run']}")
     else:
         own_size = size if chosen.study == "grp-s" else None
         result = against_ultralytics(chosen.study, own_size, chosen.models or RIVALS[chosen.study], size, *common)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
+from itertools import cycle, islice
 from typing import Any
 
 from benchmarks.peers.outside import Environment, Outsider
@@ -19,6 +21,7 @@ from grpedge.graph.model import load_model
 
 CPU_ROUTES = ("openvino-int8", "openvino", "onnxruntime")
 PAPER_MODELS = ("yolov5s", "yolov5s+g", "yolov5s+r", "yolov5s+p", "grp-s")
+_ROUNDS = 4  # on a CPU, one batch of 32 already takes seconds
 
 
 def against_ultralytics(
@@ -46,36 +49,41 @@ def against_ultralytics(
 
 
 def papers_table(
-    models: Sequence[str], size: int, batch: int, frames: Sequence[Frame], environment: Environment, seconds: float
+    models: Sequence[str],
+    size: int,
+    batches: Sequence[int],
+    frames: Sequence[Frame],
+    environment: Environment,
+    seconds: float,
 ) -> dict[str, Any]:
     """Pictures a second for each of the paper's switches, run the paper's way (eager PyTorch) and ours."""
-    on_gpu, rows, samplers = bool(find_gpus()), {}, {}
-    batches = [[frames[(first + at) % len(frames)] for at in range(batch)] for first in range(len(frames))]
+    on_gpu, rows, samplers, not_run = bool(find_gpus()), {}, {}, []
     with ExitStack() as stack:
         for name in models:
             file = stack.enter_context(model_file(name, str(size), not on_gpu, lambda _: frames))
             model, detector = load_model(file), Detector(file, size=f"{size}x{size}")
-            canvas, thresholds = detector.size, detector.thresholds
-            eager = (gpu_peers(model, canvas, batch) if on_gpu else cpu_peers(model, canvas, batch=batch))[0].open()
-            reference = Reference(model, frames[:2], canvas, thresholds)
-            for way, backend in (("eager", eager), ("grpedge", detector.backend)):
-                reference.check(backend)
-                detect = lambda part, b=backend, c=canvas, t=thresholds: b.detect(part, c, t)  # noqa: E731
-                samplers[f"{name}/{way}"] = sampler(over(detect, batches))
-            facts = {"convolutions": len(model.graph.convs), "nodes": len(model.nodes) - 1}
+            canvas, thresholds, ours = detector.size, detector.thresholds, detector.backend
+            facts = {"convolutions": len(model.graph.convs), "layers": len(model.nodes) - 1}
             rows[name] = {"model": name, **facts, "gflops": round(model.graph.flops(canvas) / 1e9, 1)}
-        rival = Outsider("yolov8s", "pytorch", size, 3, batch, "0" if on_gpu else "cpu")
-        others, not_run, _ = environment.start([rival], frames, stack)
-        if others:
-            samplers["YOLOv8s/eager"] = others[str(rival)]
-        for key, latency in take_turns(samplers, seconds, rounds=2).items():
-            name, way = key.split("/")
-            rows.setdefault(name, {"model": name})[f"{way}_per_s"] = round(1e3 * batch / latency.p50_ms, 1)
-    facts = {"size": size, "batch": batch, "backend": detector.backend.name, "precision": detector.backend.precision}
-    return {
-        **facts,
-        "hardware": detector.backend.hardware,
-        "machine": machine.describe(),
-        "rows": list(rows.values()),
-        "not_run": not_run,
-    }
+            reference = Reference(model, frames[:1], canvas, thresholds)
+            reference.check(ours)
+            for batch in batches:
+                eager = (gpu_peers(model, canvas, batch) if on_gpu else cpu_peers(model, canvas, batch=batch))[0].open()
+                if batch == min(batches):
+                    reference.check(eager)
+                parts = [list(islice(cycle(frames), first, first + batch)) for first in range(len(frames))]
+                if on_gpu:
+                    ours.tune(parts[0], canvas)
+                for way, backend in (("eager", eager), ("grpedge", ours)):
+                    detect = partial(backend.detect, canvas=canvas, thresholds=thresholds)
+                    samplers[name, way, batch] = sampler(over(detect, parts))
+                samplers[name, "grpedge", batch](0)
+        for batch in batches:
+            rival = Outsider("yolov8s", "pytorch", size, 3, batch, "0" if on_gpu else "cpu")
+            others, missing, _ = environment.start([rival], frames, stack)
+            samplers |= {("YOLOv8s", "eager", batch): sample for sample in others.values()}
+            not_run += missing
+        for (name, way, batch), latency in take_turns(samplers, seconds, rounds=_ROUNDS if on_gpu else 1).items():
+            rows.setdefault(name, {"model": name})[f"{way}, batch {batch}"] = round(1e3 * batch / latency.p50_ms, 1)
+    facts = {"size": size, "backend": ours.name, "precision": ours.precision, "hardware": ours.hardware}
+    return {**facts, "machine": machine.describe(), "pictures_per_s": list(rows.values()), "not_run": not_run}

@@ -6,6 +6,7 @@ from collections import Counter, OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
@@ -21,8 +22,8 @@ from grpedge.geometry import Canvas, Letterbox
 from grpedge.graph.decode import anchor_table, decode_rows
 from grpedge.graph.model import Model, load_model
 
-_MEMORY_FOR_CANVASES = 2 << 30
-_MOST_CANVASES = 48
+_OWN_NETWORKS = 4  # later canvases share one network that takes any, since compiling takes a second or two
+_KEPT_REQUESTS = 32
 # With less than this for each thread, meeting after every layer costs more than sharing the layer saves.
 _LEAST_FLOPS_A_THREAD = {"fp32": 1e8, "bf16": 2e8, "fp16": 2e8, "int8": 3e8}
 _FRAMES_THAT_REPAY_COMPILING = 48
@@ -48,7 +49,8 @@ class CpuBackend(Backend):
         self._cores = min(options.threads or cores(), cores())
         self.preferred_batch = 16 * self._cores
         self._requests: OrderedDict[tuple[Canvas, bool, bool], list[Request]] = OrderedDict()
-        self._most_kept = min(max(4, _MEMORY_FOR_CANVASES // (4 * self._networks.weight_bytes + 1)), _MOST_CANVASES)
+        self._own: set[tuple[Canvas, bool]] = set()
+        self._for_any_canvas: dict[bool, Any] = {}
         self._batched: Counter[Canvas] = Counter()
 
     def detect(self, frames: Sequence[Frame], canvas: Canvas, thresholds: Thresholds) -> list[Detections]:
@@ -66,7 +68,9 @@ class CpuBackend(Backend):
         """A request that can load this frame, and the frame as it takes it, for timing the stages one by one."""
         frame = self._simplest(frame)
         grey = frame.grey and self._networks.takes_grey
-        return (self._compile(canvas, grey, False, profile) if profile else self._pool(canvas, grey, False))[0], frame
+        if profile:
+            return Request(self._compiled(canvas, grey, profile=True), self.card, canvas), frame
+        return self._pool(canvas, grey, False)[0], frame
 
     def _run(self, frames: Sequence[Frame], canvas: Canvas) -> Iterator[tuple[Request, Letterbox]]:
         """Each frame's finished request, in order. It is reused once the next one is asked for."""
@@ -111,25 +115,28 @@ class CpuBackend(Backend):
     def _pool(self, canvas: Canvas, grey: bool, overlap: bool) -> list[Request]:
         key = canvas, grey, overlap
         if key not in self._requests:
-            self._requests[key] = self._compile(canvas, grey, overlap, False)
-            if len(self._requests) > self._most_kept:
-                self._requests.popitem(last=False)
+            if len(self._own) < _OWN_NETWORKS:
+                self._own.add((canvas, grey))
+            if overlap or (canvas, grey) in self._own:
+                compiled = self._compiled(canvas, grey, overlap=overlap)
+            else:
+                compiled = self._for_any_canvas[grey] = self._for_any_canvas.get(grey) or self._compiled(None, grey)
+            # Twice the streams, so that the next frame is always ready.
+            count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if overlap else 1
+            self._requests[key] = [Request(compiled, self.card, canvas) for _ in range(count)]
+            if len(self._requests) > _KEPT_REQUESTS:
+                del self._requests[next(old for old in self._requests if old[2] or old[:2] not in self._own)]
         self._requests.move_to_end(key)
         return self._requests[key]
 
-    def _compile(self, canvas: Canvas, grey: bool, overlap: bool, profile: bool) -> list[Request]:
-        useful = max(1, int(self._networks.flops(canvas) / _LEAST_FLOPS_A_THREAD[self.precision]))
+    def _compiled(self, canvas: Canvas | None, grey: bool, *, overlap: bool = False, profile: bool = False) -> Any:
+        useful = max(1, int(self._networks.flops(canvas or self.card.size) / _LEAST_FLOPS_A_THREAD[self.precision]))
         config = openvino_config(self.precision, useful if useful < self._cores and not overlap else self._threads)
         config |= {"PERFORMANCE_HINT": "THROUGHPUT" if overlap else "LATENCY", "PERF_COUNT": profile}
-        if overlap and self._cores < 8:
+        if overlap:
             config["NUM_STREAMS"] = str(self._cores)
         identity = f"{self._networks.identity} {canvas} {grey} {self.precision}"
-        compiled = compile_cached(
-            identity, lambda: self._networks.compile(canvas, grey, self.precision, config), config
-        )
-        # Twice the streams, so that the next frame is always ready.
-        count = 2 * compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS") if overlap else 1
-        return [Request(compiled, self.card, canvas) for _ in range(count)]
+        return compile_cached(identity, lambda: self._networks.compile(canvas, grey, self.precision, config), config)
 
 
 def open_backend(path: Path, options: Options) -> Backend:

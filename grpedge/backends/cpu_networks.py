@@ -33,7 +33,6 @@ class Networks(Protocol):
     canvas: Canvas | None  # set where it was exported for one canvas
     precisions: list[str]  # the default first
     takes_grey: bool
-    weight_bytes: int
 
     @property
     def identity(self) -> str:
@@ -41,7 +40,8 @@ class Networks(Protocol):
 
     def flops(self, canvas: Canvas) -> float: ...
 
-    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any: ...
+    def compile(self, canvas: Canvas | None, grey: bool, precision: str, config: dict[str, Any]) -> Any:
+        """Without a `canvas`, a slower network that takes any."""
 
 
 class ModelNetworks:
@@ -54,7 +54,6 @@ class ModelNetworks:
         self._model, self._as_exported = model, as_exported
         self.card = model.card
         self.precisions = [*(["int8"] if model.int8 else []), "fp32", *half_precisions()]
-        self.weight_bytes = 4 * sum(value.size for value in model.state.values())
 
     @cached_property
     def identity(self) -> str:
@@ -71,7 +70,7 @@ class ModelNetworks:
     def flops(self, canvas: Canvas) -> float:
         return self._model.graph.flops(canvas)
 
-    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
+    def compile(self, canvas: Canvas | None, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         from grpedge.graph.onnx_cpu import ANY_PROCESSORS_STEPS, Target, cpu_form
 
         int8 = self._model.int8 if precision == "int8" else {}
@@ -83,11 +82,14 @@ class ModelNetworks:
         steps = ANY_PROCESSORS_STEPS if self._as_exported or not sums_int8_exactly() else 127
 
         def compiled(packed: bool) -> Any:
-            form = cpu_form(self._model.graph, Target(canvas, grey, int8, steps, packed))
-            return core().compile_model(core().read_model(form.SerializeToString()), "CPU", config)
+            form = cpu_form(self._model.graph, Target(canvas or self.card.size, grey, int8, steps, packed))
+            network = core().read_model(form.SerializeToString())
+            if canvas is None:
+                network.reshape([1, -1, -1, network.input().shape[3]])
+            return core().compile_model(network, "CPU", config)
 
         ordinary = compiled(packed=False)
-        if not int8:
+        if not int8 or canvas is None:
             return ordinary
         # The fast form has shapes that OpenVINO rarely meets, so each compilation of it must match the ordinary one.
         fast = compiled(packed=True)
@@ -122,8 +124,6 @@ class ExportedNetworks:
                 f"{path} was not written by `grpedge export --format onnx` or `openvino` without --plugin: "
                 "give the cpu back end such a file, or the .grp"
             ) from error
-        constants = [node for node in self._network.get_ops() if node.get_type_name() == "Constant"]
-        self.weight_bytes = sum(node.get_byte_size() for node in constants)
 
     def _fact(self, key: str) -> str:
         return str(self._network.get_rt_info(["framework", key]).astype(str))
@@ -135,10 +135,12 @@ class ExportedNetworks:
     def flops(self, canvas: Canvas) -> float:
         return self._flops_a_pixel * canvas.height * canvas.width
 
-    def compile(self, canvas: Canvas, grey: bool, precision: str, config: dict[str, Any]) -> Any:
+    def compile(self, canvas: Canvas | None, grey: bool, precision: str, config: dict[str, Any]) -> Any:
         network = self._network.clone()
         tensors = {name: port for node in network.get_ops() for port in node.outputs() for name in port.get_names()}
-        parameter = openvino().opset13.parameter([1, canvas.height, canvas.width, 3], np.float32)
+        parameter = openvino().opset13.parameter(
+            [1, *((canvas.height, canvas.width) if canvas else (-1, -1)), 3], np.float32
+        )
         try:
             for reader in tensors["canvas_bgr"].get_target_inputs():
                 reader.replace_source_output(parameter.output(0))

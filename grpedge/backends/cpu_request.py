@@ -22,16 +22,19 @@ class Request:
         self.compiled = compiled
         self._settings, self._canvas = card.preprocessing, canvas
         self._request = compiled.create_infer_request()
+        self._in_cells = compiled.input().partial_shape[3].get_length() == 4
+        self._in_bytes = compiled.input().element_type.bitwidth == 8
+        cell, channels = (2, 4) if self._in_cells else (1, 3)
+        self._request.get_input_tensor(0).shape = [1, canvas.height // cell, canvas.width // cell, channels]
         self._input = self._request.get_input_tensor(0).data[0]
-        self._in_cells = self._input.shape[2] == 4
-        self._in_bytes = self._input.dtype == np.uint8
         self._levels = np.empty((canvas.height, canvas.width), self._input.dtype) if self._in_cells else self._input
         self._box: Letterbox | None = None
 
-        shapes = [tuple(output.shape) for output in compiled.outputs]
+        row = 5 + len(card.class_names)
+        shapes = [(1, canvas.height // h.stride, canvas.width // h.stride, len(h.anchors_wh) * row) for h in card.heads]
         edges = list(accumulate((int(np.prod(shape)) for shape in shapes), initial=0))
         flat = np.empty(edges[-1], np.float32)
-        self.logits = flat.reshape(-1, 5 + len(card.class_names))
+        self.logits = flat.reshape(-1, row)
         self.heads = [
             flat[start:stop].reshape(shape) for (start, stop), shape in zip(pairwise(edges), shapes, strict=True)
         ]

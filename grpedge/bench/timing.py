@@ -6,11 +6,12 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import cycle
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 Sampler = Callable[[float], list[float]]  # works for so many seconds, and gives each call's seconds
+Name = TypeVar("Name")
 _ROUNDS = 6
 
 
@@ -51,9 +52,9 @@ def sampler(call: Callable[[], object]) -> Sampler:
     return sample
 
 
-def take_turns(samplers: Mapping[str, Sampler], seconds: float, rounds: int = _ROUNDS) -> dict[str, Latency]:
+def take_turns(samplers: Mapping[Name, Sampler], seconds: float, rounds: int = _ROUNDS) -> dict[Name, Latency]:
     """About `seconds` of each. A slice's first call is a warm-up, since a rival has just emptied the caches."""
-    times: dict[str, list[float]] = {name: [] for name in samplers}
+    times: dict[Name, list[float]] = {name: [] for name in samplers}
     for _ in range(rounds):
         for name, sample in samplers.items():
             times[name] += sample(seconds / rounds)[1:]

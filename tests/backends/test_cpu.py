@@ -158,6 +158,18 @@ def test_overlapped_frames_get_their_own_results_in_order(quantized, monkeypatch
     assert any(overlapped for _, _, overlapped in backend._requests)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "int8"])
+def test_many_canvases_share_one_network_and_get_the_same_logits(quantized, monkeypatch, precision):
+    frames, canvases = [FRAMES["grey"]], [CANVAS, Canvas(32, 32), Canvas(96, 32), CANVAS]
+    own = CpuBackend(quantized, Options(precision)).heads(frames, CANVAS)
+    monkeypatch.setattr(cpu, "_OWN_NETWORKS", 0)
+    monkeypatch.setattr(cpu, "_KEPT_REQUESTS", 2)
+    backend = CpuBackend(quantized, Options(precision))
+    first, *_, last = (backend.heads(frames, canvas) for canvas in canvases)
+    assert head_error(first, own) < FLOAT32.head and head_error(last, first) == 0
+    assert len({id(request.compiled) for (request,) in backend._requests.values()}) == 1 and len(backend._requests) == 2
+
+
 def test_values_that_are_not_finite_are_an_error(model):
     huge = {name: value * np.float32(1e12) if value.ndim == 4 else value for name, value in model.state.items()}
     with pytest.raises(GrpEdgeError, match="not finite"):

@@ -36,6 +36,6 @@ def test_peers_in_other_processes_are_timed_or_listed_as_not_run(tmp_path, monke
 
 def test_the_papers_table(tmp_path, capsys):
     main(["paper", "--models", "yolov5n", "--batches", "2", *SMALL, "--output", str(tmp_path / "r.json")])
-    ((row,),) = (table["rows"] for table in json.loads((tmp_path / "r.json").read_text()))
-    assert row["convolutions"] == 60 and row["eager_per_s"] > 0 and row["grpedge_per_s"] > 0
+    (row,) = json.loads((tmp_path / "r.json").read_text())["pictures_per_s"]
+    assert row["convolutions"] == 60 and row["eager, batch 2"] > 0 and row["grpedge, batch 2"] > 0
     assert "YOLOv8s, pytorch was not run" in capsys.readouterr().out
