@@ -42,27 +42,22 @@ def _dot(a, b, total):
 
 @triton.jit
 def _convolve(
-    weight, sources, previous, first, n, pixels, height, width,
-    PITCHES: tl.constexpr, PREVIOUS_PITCH: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
-    KERNEL: tl.constexpr, TRANSPOSED: tl.constexpr, BLOCK_M: tl.constexpr, BLOCK_K: tl.constexpr,
+    total, weight, source, first, n, pixels, height, width,
+    PITCH: tl.constexpr, PARTS: tl.constexpr, INPUTS: tl.constexpr, OUTPUTS: tl.constexpr,
+    KERNEL: tl.constexpr, TRANSPOSED: tl.constexpr, BLOCK_K: tl.constexpr,
 ):  # fmt: skip
-    """Output channels `n` of BLOCK_M pixels, in float32."""
+    """`total` plus what one of PARTS sources gives to output channels `n` of its pixels, in float32."""
     TAPS: tl.constexpr = KERNEL * KERNEL
     DEPTH: tl.constexpr = TAPS * INPUTS
-    total = tl.full([BLOCK_M, n.shape[0]], 0, tl.float32)
-    for part in tl.static_range(len(sources)):
-        for start in range(0, DEPTH, BLOCK_K):
-            k = start + tl.arange(0, BLOCK_K)
-            if TRANSPOSED:
-                offsets = ((k % INPUTS * TAPS + TAPS - 1 - k // INPUTS) * OUTPUTS)[:, None] + n[None, :]
-            else:
-                offsets = (part * DEPTH + k)[:, None] + n[None, :] * (len(sources) * DEPTH)
-            patches = _patches(
-                sources[part], previous, first, k, pixels, height, width,
-                PITCHES[part], PREVIOUS_PITCH, INPUTS, KERNEL, BLOCK_M,
-            )  # fmt: skip
-            weights = tl.load(weight + offsets, (k < DEPTH)[:, None] & (n < OUTPUTS)[None, :], other=0.0)
-            total = _dot(patches, weights, total)
+    for start in range(0, DEPTH, BLOCK_K):
+        k = start + tl.arange(0, BLOCK_K)
+        if TRANSPOSED:
+            offsets = ((k % INPUTS * TAPS + TAPS - 1 - k // INPUTS) * OUTPUTS)[:, None] + n[None, :]
+        else:
+            offsets = k[:, None] + n[None, :] * (PARTS * DEPTH)
+        patches = _patches(source, None, first, k, pixels, height, width, PITCH, 0, INPUTS, KERNEL, total.shape[0])
+        weights = tl.load(weight + offsets, (k < DEPTH)[:, None] & (n < OUTPUTS)[None, :], other=0.0)
+        total = _dot(patches, weights, total)
     return total
 
 
@@ -80,10 +75,20 @@ def conv(
     """
     first, start = own_tile(OUTPUTS, BLOCK_M, BLOCK_N)
     n = start + tl.arange(0, BLOCK_N)
-    tile = _convolve(
-        weight, sources, previous, first, n, pixels, height, width,
-        PITCHES, PREVIOUS_PITCH, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_M, BLOCK_K,
-    ).to(z.dtype.element_ty)  # fmt: skip
+    total = tl.full([BLOCK_M, BLOCK_N], 0, tl.float32)
+    for part in tl.static_range(len(sources)):
+        total = _convolve(
+            total, weight + part * KERNEL * KERNEL * INPUTS, sources[part], first, n, pixels, height, width,
+            PITCHES[part], len(sources), INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_K,
+        )  # fmt: skip
+    if previous is not None:
+        # Convolved apart. A sum would reach Hopper's tensor cores in registers, and ptxas before 13.3 lets the next
+        # step of the loop overwrite those while they are still being read.
+        total = _convolve(
+            total, weight, previous, first, n, pixels, height, width,
+            PREVIOUS_PITCH, 1, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_K,
+        )  # fmt: skip
+    tile = total.to(z.dtype.element_ty)
     store_tile(z, tile, first, n, pixels, OUTPUTS, OUTPUTS)
     if partials is not None:
         store_statistics(partials, tile, first, n, pixels, OUTPUTS)
@@ -100,8 +105,8 @@ def pconv(
     n = start + tl.arange(0, BLOCK_N)
     if start < OUTPUTS:
         tile = _convolve(
-            weight, (x,), None, first, n, pixels, height, width,
-            PITCHES, 0, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_M, BLOCK_K,
+            tl.full([BLOCK_M, BLOCK_N], 0, tl.float32), weight, x, first, n, pixels, height, width,
+            PITCHES[0], 1, INPUTS, OUTPUTS, KERNEL, TRANSPOSED, BLOCK_K,
         )  # fmt: skip
         store_tile(y, tile, first, n, pixels, CHANNELS, OUTPUTS)
     if start + BLOCK_N > OUTPUTS:
