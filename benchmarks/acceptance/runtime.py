@@ -3,7 +3,7 @@
 import json
 import os
 import subprocess
-import sys
+import sysconfig
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
@@ -12,6 +12,7 @@ from importlib import import_module
 from pathlib import Path
 
 import grpedge
+from acceptance import plugin
 from acceptance.results import Result, Setup
 from grpedge.agreement import HALF, before_nms, compare
 from grpedge.backends.cuda import LoadedProgram
@@ -22,7 +23,6 @@ from grpedge.bench.timing import interleave
 from grpedge.detections import Detections, Thresholds
 from grpedge.frames import Frame
 from grpedge.graph.model import load_model
-from tests.csrc import plugin
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 _TENSORRT = Path(os.environ.get("TENSORRT_ROOT", CHECKOUT / ".cache" / "tensorrt"))
@@ -46,10 +46,17 @@ def execute(*command: object) -> subprocess.CompletedProcess[bytes]:
     return result
 
 
+def build_extension(package: Path) -> None:
+    """Not through setup.py, which needs a recent setuptools, and carries on in silence if the compiler fails."""
+    package.mkdir(parents=True, exist_ok=True)
+    folders = "csrc", "csrc/include", import_module("pybind11").get_include(), sysconfig.get_path("include")
+    options = "-std=c++17", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", *(f"-I{each}" for each in folders)
+    execute("c++", *options, "csrc/runtime.cpp", "csrc/python/module.cpp", "-o", package / "_runtime.so", "-ldl")
+
+
 def build(folder: Path) -> Built:
     with ThreadPoolExecutor() as pool:
-        setup_py = sys.executable, "setup.py", "build_ext", "--build-lib", folder, "--build-temp", folder / "objects"
-        extension = pool.submit(execute, *setup_py)
+        extension = pool.submit(build_extension, folder / "grpedge")
         execute("cmake", "-S", "csrc", "-B", folder, f"-DTENSORRT_ROOT={_TENSORRT}")
         execute("cmake", "--build", folder, "--parallel")
         harness = folder / "plugin_harness" if (folder / PLUGIN_FILE).exists() else None

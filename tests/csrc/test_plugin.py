@@ -6,6 +6,8 @@ from importlib.util import find_spec
 import cv2
 import numpy as np
 import pytest
+from acceptance import plugin
+from acceptance.plugin import HWC8, LINEAR
 
 from grpedge.backends.cuda_build import build_part, choose_target
 from grpedge.detections import Thresholds
@@ -13,9 +15,7 @@ from grpedge.errors import UsageError
 from grpedge.frames import Frame
 from grpedge.graph.nodes import Add, Conv, ConvWeights, Graph, Input
 from grpedge.preprocess import to_canvas
-from tests.csrc import plugin
 from tests.csrc.native import built, need_tensorrt_headers, package_parts, run, standin
-from tests.csrc.plugin import HWC8, LINEAR
 from tests.csrc.programs import CANVAS, assert_agrees, blotches, tiny_model, tiny_program
 
 FLOAT, HALF, INT32 = 0, 1, 3

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from acceptance import plugin
 
 from grpedge.backends.cuda_build import build_program, choose_target
 from grpedge.detections import Detections, Thresholds
@@ -9,7 +10,6 @@ from grpedge.frames import Frame
 from grpedge.geometry import Canvas
 from grpedge.graph.model import load_model
 from grpedge.pictures import read_picture
-from tests.csrc import plugin
 from tests.csrc.native import CUDA, ROOT, building, built, need, need_tensorrt_headers, run, standin
 from tests.csrc.programs import assert_agrees, blotches, reference_for, tiny_model, tiny_program
 

@@ -7,6 +7,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from acceptance import plugin
 
 from grpedge.backends.base import Options
 from grpedge.backends.tensorrt import TensorRtBackend
@@ -21,7 +22,6 @@ from grpedge.export.tensorrt_onnx import PLUGIN_NAME, engine_onnx
 from grpedge.frames import Frame
 from grpedge.geometry import Canvas
 from grpedge.graph.model import load_model
-from tests.csrc import plugin
 from tests.csrc.native import built, need_tensorrt_headers, on_standin, standin
 from tests.csrc.programs import CANVAS, assert_agrees, blotches, tiny_model
 from tests.export import fake_tensorrt

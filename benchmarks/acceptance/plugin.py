@@ -1,4 +1,4 @@
-"""Arrays in and out of plugin_harness.cpp, on the stand-in or on a real driver."""
+"""Arrays in and out of tests/csrc/plugin_harness.cpp, on the stand-in or on a real driver."""
 
 from dataclasses import dataclass
 
