@@ -43,11 +43,11 @@ SECTIONS = {
 
 
 def make_setup(folder: Path, on_gpu: bool, model: str | None) -> Setup:
-    from grpedge.backends.triton_check import texture
     from grpedge.frames import Frame
     from grpedge.graph.architecture import Architecture
     from grpedge.graph.model import load_model, save_model
     from grpedge.nn.untrained import untrained_model
+    from grpedge.texture import texture
 
     def frames_of(height: int, width: int) -> list[Frame]:
         return [Frame(texture(height, width, seed)) for seed in range(4)]

@@ -92,7 +92,8 @@ def head_spread(reference: Sequence[np.ndarray]) -> float:
 
 
 def _at_edge(found: Detections) -> np.ndarray:
-    return (found.boxes[:, :2] <= 0).any(axis=1) | (found.boxes[:, 2:] >= (found.width, found.height)).any(axis=1)
+    x1, y1, x2, y2 = found.boxes.T
+    return (x1 <= 0) | (y1 <= 0) | (x2 >= found.width) | (y2 >= found.height)
 
 
 def _describe(found: Detections, which: np.ndarray, fault: str) -> list[str]:

@@ -35,6 +35,10 @@ def staged(path: Path, *, durable: bool = True) -> Iterator[Path]:
             with stage.open("rb+") as file:
                 os.fsync(file.fileno())
         stage.replace(path)
+    except OSError as error:
+        if error.errno is not None and error.filename in (None, str(stage)):
+            error.filename = str(path)
+        raise
     finally:
         if stage.is_dir():
             shutil.rmtree(stage)

@@ -1,3 +1,5 @@
+import errno
+
 import pytest
 
 from grpedge import UsageError
@@ -27,3 +29,8 @@ def test_an_openvino_models_hash_covers_its_weights(tmp_path):
         (tmp_path / "m.bin").write_text(weights)
         hashes |= {sha256_of(tmp_path), sha256_of(tmp_path / "m.xml")}
     assert len(hashes) == 2
+
+
+def test_a_full_disk_is_reported_with_the_outputs_name(tmp_path):
+    with pytest.raises(OSError, match=r"result\.txt"), staged(tmp_path / "result.txt"):
+        raise OSError(errno.ENOSPC, "No space left on device")

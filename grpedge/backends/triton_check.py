@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 
-import cv2
 import numpy as np
 
 from grpedge import cache
@@ -20,6 +19,7 @@ from grpedge.frames import Frame
 from grpedge.geometry import Letterbox
 from grpedge.graph.decode import decode
 from grpedge.graph.model import Model
+from grpedge.texture import texture
 
 _CANDIDATES = 50  # the threshold is set to give about this many, whatever the model makes of the picture
 
@@ -82,13 +82,6 @@ def _reference(model: Model, device: int) -> Backend:
     from grpedge.backends.torch import TorchBackend  # Only a Program that was never checked needs torch.
 
     return TorchBackend(model, Options("fp32", device))
-
-
-def texture(height: int, width: int, seed: int = 0) -> np.ndarray:
-    """BGR with detail at every scale. On flat pictures an untrained model magnifies float16's rounding."""
-    random = np.random.default_rng(seed)
-    octaves = [cv2.resize(random.random((cells, cells, 3), np.float32), (width, height)) for cells in (3, 12, 48, 192)]
-    return (np.clip(np.mean(octaves, axis=0) * 2 - 0.6, 0, 1) * 255).astype(np.uint8)
 
 
 def _pictures(program: Program) -> list[Frame]:

@@ -14,7 +14,6 @@ from typing import Any
 import cv2
 
 from grpedge.backends.base import Backend
-from grpedge.backends.triton_check import texture
 from grpedge.bench import breakdown, machine
 from grpedge.bench.checks import Reference
 from grpedge.bench.cold_start import cold_start
@@ -26,6 +25,7 @@ from grpedge.frames import Frame
 from grpedge.geometry import Canvas
 from grpedge.graph.architecture import is_architecture_name
 from grpedge.graph.model import Model, load_model, save_model
+from grpedge.texture import texture
 
 FORMAT_VERSION = 1
 OURS = "grpedge"

@@ -58,7 +58,8 @@ class Architecture:
             )
         width, depths, neck_depth = _SIZES[match["grp"] or match["plain"]]
         on = set(match["switches"].split("+")) | (set("grp") if match["grp"] else set())
-        return cls(tuple(width << level for level in range(5)), depths, neck_depth, *(s in on for s in (*"grp", "p2")))
+        widths = tuple(width << level for level in range(5))
+        return cls(widths, depths, neck_depth, gamma="g" in on, res2="r" in on, pconv="p" in on, stride4="p2" in on)
 
 
 def is_architecture_name(name: str) -> bool:

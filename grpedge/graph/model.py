@@ -18,7 +18,7 @@ import numpy as np
 from safetensors import SafetensorError, safe_open
 from safetensors.numpy import save
 
-from grpedge.errors import InputError
+from grpedge.errors import InputError, UsageError
 from grpedge.files import write_whole
 from grpedge.graph.architecture import Architecture
 from grpedge.graph.card import Card
@@ -82,7 +82,7 @@ def locate(model: str | Path) -> Path:
     if not path.is_file() and str(model) in bundled_names():
         return BUNDLED / f"{model}.grp"
     if not path.exists():
-        raise InputError(f"{model}: no such model file, and the bundled models are {', '.join(bundled_names())}")
+        raise UsageError(f"{model}: no such model file, and the bundled models are {', '.join(bundled_names())}")
     return path
 
 

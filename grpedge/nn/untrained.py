@@ -6,7 +6,6 @@ random biases, and BatchNorm statistics from real input.
 
 from collections.abc import Sequence
 
-import cv2
 import numpy as np
 import torch
 from torch import nn
@@ -21,6 +20,7 @@ from grpedge.graph.model import Model
 from grpedge.nn.fold import fold
 from grpedge.nn.network import Network
 from grpedge.preprocess import Preprocessing, to_canvas, to_rgb_planes
+from grpedge.texture import texture
 
 _SMALLEST_STATISTICS_CANVAS = 192  # gives the deepest map enough cells for a variance
 _CANDIDATES_PER_HEAD = 8
@@ -45,7 +45,8 @@ def untrained_model(
     )
     side = _SMALLEST_STATISTICS_CANVAS
     canvas = Canvas(max(side, card.size.height), max(side, card.size.width)) if frames else Canvas(side, side)
-    planes = [to_rgb_planes(to_canvas(frame, canvas, card.preprocessing)) for frame in frames or [_texture(seed)]]
+    frames = frames or [Frame(texture(side, side, seed))]
+    planes = [to_rgb_planes(to_canvas(frame, canvas, card.preprocessing)) for frame in frames]
     batch = torch.from_numpy(np.stack(planes))
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.default_generator.manual_seed(seed)
@@ -76,10 +77,3 @@ def _spread_scores(head: nn.Module, logits: torch.Tensor, anchors: int) -> None:
     bias[:, 4] += logit(Thresholds().conf) + 0.3 - cut
     # Each anchor favours one class, since rounding would decide a tie between two.
     bias[range(anchors), torch.randint(5, bias.shape[1], (anchors,))] += 3
-
-
-def _texture(seed: int) -> Frame:
-    random = np.random.default_rng(seed)
-    side = _SMALLEST_STATISTICS_CANVAS
-    octaves = [cv2.resize(random.random((cells, cells, 3)), (side, side)) for cells in (3, 12, 48, side)]
-    return Frame((np.clip(np.mean(octaves, axis=0) * 2 - 0.5, 0, 1) * 255).astype(np.uint8))

@@ -8,7 +8,7 @@ from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
 from torch.nn import functional
 
-from grpedge import InputError
+from grpedge import InputError, UsageError
 from grpedge.graph.model import BUNDLED, load_model, save_model
 from grpedge.nn.fold import rebuild
 from grpedge.nn.untrained import untrained_model
@@ -53,13 +53,17 @@ def rewrite_header(path, change):
         (lambda path: save_file({"w": np.ones(3)}, path), "another program"),
         (lambda path: rewrite_header(path, {"format_version": 2}), "format 2.*upgrade grpedge"),
         (lambda path: save_file({}, path, {"grpedge": "[" * 100_000}), "damaged"),
-        (lambda path: path.unlink(), "no such model file.*steel"),
     ],
 )
 def test_a_damaged_foreign_or_newer_file_is_named_with_its_cause(path, spoil, cause):
     spoil(path)
     with pytest.raises(InputError, match=rf"m\.grp.*{cause}"):
         load_model(path)
+
+
+def test_an_unknown_model_is_wrong_usage_and_the_bundled_ones_are_named():
+    with pytest.raises(UsageError, match=r"stele: no such model file.*steel"):
+        load_model("stele")
 
 
 def test_weights_that_half_precision_cannot_hold_are_not_saved(model, tmp_path):
