@@ -30,6 +30,9 @@ def check(cases: Sequence[Case | PixelCase], on_gpu: bool) -> Iterator[Result]:
             if max(cubin.shared_bytes for cubin in own.values()) > target.shared_bytes:
                 yield Result(case.name, None, "this GPU has too little shared memory for it")
                 continue
+            if hazard := max(cubin.hazard for cubin in own.values()):
+                yield Result(case.name, None, f"ptxas made faulty code, so the planner would drop this tile: {hazard}")
+                continue
         executor = GpuExecutor(CompiledProgram(program, target.arch, own)) if on_gpu else HostExecutor(program, seed=0)
         error, limit = case.error(executor), TOLERANCE if isinstance(case, Case) else 1
         executor.close()

@@ -41,9 +41,9 @@ def run(setup: Setup) -> Iterator[Result]:
             for each in (torch.float16, None):
                 fault = disagreement(small, batch_of(24, 32)[:3, :, 1:], each)
                 yield Result(f"ResC2Net of odd sizes in {each or torch.float32}", not fault, fault or "")
-            yield _compiled(small, batch_of(24, 32))
             choice = ops.accelerate(network, batch_of(3, 1), dtype)
             yield Result("the trainer's choice for the whole network", "ms a step" in choice.reason, choice.reason)
+            yield _compiled(small, batch_of(24, 32))
 
 
 def _measure(plain: nn.Module, x: Tensor, dtype: torch.dtype, target: float | None = None) -> Result:

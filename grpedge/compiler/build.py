@@ -1,4 +1,4 @@
-"""Plans and compiles. The cubins have the last word: a launch that spills or lacks shared memory is planned again."""
+"""Plans and compiles. The cubins have the last word: a launch whose cubin cannot be used is planned again."""
 
 from __future__ import annotations
 
@@ -35,4 +35,4 @@ def compile_plan(planner: Planner, progress: Progress | None = None) -> Compiled
 
 
 def fits(cubin: Cubin, target: Target) -> bool:
-    return not cubin.spill_bytes and cubin.shared_bytes <= target.shared_bytes
+    return not cubin.spill_bytes and not cubin.hazard and cubin.shared_bytes <= target.shared_bytes

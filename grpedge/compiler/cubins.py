@@ -24,6 +24,7 @@ from triton.compiler import ASTSource
 from triton.runtime.errors import PTXASError
 
 from grpedge import cache
+from grpedge.compiler.hazards import find_hazard
 from grpedge.compiler.host import source_of
 from grpedge.compiler.program import Cubin, Kernel, Parameter
 from grpedge.errors import UnavailableError, UsageError
@@ -185,6 +186,7 @@ def read_cubin(binary: bytes, entry: str, threads: int, shared_bytes: int) -> Cu
         spill_bytes=int(stack),
         loads=dict(loads.most_common()),
         instructions=dict(opcodes.most_common()),
+        hazard=find_hazard(text),
     )
 
 

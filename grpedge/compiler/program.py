@@ -150,6 +150,7 @@ class Cubin:
     spill_bytes: int
     loads: Mapping[str, int]  # from global memory, by opcode and bytes, such as LDGSTS.16 (cp.async) and LDG.4
     instructions: Mapping[str, int]  # how often each opcode stands in the code
+    hazard: str = ""  # a known fault of ptxas that the code shows
 
     @property
     def load_bytes(self) -> int:

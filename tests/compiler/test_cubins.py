@@ -42,7 +42,7 @@ def check(kernels, arch):
         assert cubin.entry == kernel.name and cubin.threads == 32 * kernel.warps and not cubin.spill_bytes
         assert cubin.tensor_cores == (kernel.name not in ("resize", "gamma", "sppf"))
         assert cubin.load_bytes >= 16 or kernel.name == "resize"
-        assert cubin.dependent_launch == (arch >= 90)
+        assert cubin.dependent_launch == (arch >= 90) and not cubin.hazard
         assert [size for _, size in cubin.parameters] == [8] * len(kernel.flat_parameters) + [4, 8, 8]
 
 
@@ -85,14 +85,15 @@ def test_the_report_shows_narrow_loads_of_activations_and_spills():
     assert spilling.spill_bytes > 0
 
 
-def test_a_launch_that_spills_is_planned_again(monkeypatch):
+@pytest.mark.parametrize("fault", [{"spill_bytes": 8}, {"hazard": "overwrites R56"}])
+def test_a_launch_that_spills_or_is_faulty_is_planned_again(monkeypatch, fault):
     planner, real = BY_NAME["3x3"].planner(target_for(87)), build.compile_kernels
     favourite = planner.plan().program.launches[0].kernel
 
-    def favourite_spills(kernels, *options):
-        return {k: replace(cubin, spill_bytes=8 * (k == favourite)) for k, cubin in real(kernels, *options).items()}
+    def spoiled(kernels, *options):
+        return {k: replace(cubin, **fault) if k == favourite else cubin for k, cubin in real(kernels, *options).items()}
 
-    monkeypatch.setattr(build, "compile_kernels", favourite_spills)
+    monkeypatch.setattr(build, "compile_kernels", spoiled)
     compiled = build.compile_plan(planner)
     assert favourite not in compiled.cubins and not any(cubin.spill_bytes for cubin in compiled.cubins.values())
 

@@ -67,6 +67,7 @@ class Stage(ops.ConvUnit):
         ),
         (lambda: torch.nn.Sequential(ops.ConvUnit(512, 512), ops.PConv(512)), 512, 90, torch.float16, True),
         (lambda: ops.Res2Block(256), 256, 87, torch.bfloat16, True),
+        (lambda: Stage(32, 32, 3), 32, 90, torch.bfloat16, True),
         (lambda: Stage(64, 64, 3), 64, 89, torch.float32, True),
         (lambda: Stage(32, 32, 3), 32, 120, torch.float16, True),
     ],
@@ -76,6 +77,7 @@ def test_tensor_cores_wide_loads_and_no_spills(compiled, module, channels, arch,
     assert {"conv", "weight_gradient"} <= dict(cubins).keys()
     for name, cubin in cubins:
         assert cubin.spill_bytes == 0, name
+        assert not cubin.hazard, name
         assert cubin.shared_bytes <= min(target_for(each).shared_bytes for each in (arch, 86)), name
         assert cubin.load_bytes == 16 or name == "merge_statistics", name
         if name in GEMMS:
