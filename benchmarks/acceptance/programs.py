@@ -31,7 +31,7 @@ def run(setup: Setup) -> Iterator[Result]:
         # From our own heads: an untrained model's classes are often so close that rounding decides between them.
         expected = reference._decode_on_host(heads, frames, canvas, before_nms(thresholds))
         pairs = [compare(ours, theirs, thresholds, HALF, canvas) for ours, theirs in zip(found, expected, strict=True)]
-        detail = "; ".join([difference for pair in pairs for difference in pair.differences][:3])
+        detail = backend.fallback or "; ".join([difference for pair in pairs for difference in pair.differences][:3])
         figures = {"head_error": error, "boxes": sum(pair.matched for pair in pairs)}
         return Result(name, error <= HALF.head and not detail, detail, figures)
 

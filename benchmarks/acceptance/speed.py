@@ -22,7 +22,8 @@ def run(setup: Setup) -> Iterator[Result]:
         executor.examine(pictures, thresholds.conf)
         seconds = executor.time(executor.program.launches, batch)
         figures = {"ms": 1e3 * seconds, "pictures_per_s": batch / seconds, "launches": len(executor.program.launches)}
-        return Result(f"frame on the device to candidates on the device, {name}", True, figures=figures)
+        name = f"frame on the device to candidates on the device, {name}"
+        return Result(name, not backend.fallback, backend.fallback, figures)
 
     yield on_device("untuned unless it was tuned before", 1)
     if setup.on_gpu:

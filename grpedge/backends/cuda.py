@@ -97,8 +97,7 @@ class LoadedProgram:
             address, strides = pixels.ctypes.data, pixels.strides
         elif hasattr(pixels, "__cuda_array_interface__"):
             address, strides, stream = device_pixels(pixels)
-            # pycuda names no stream, though its kernels may still be running on the default one.
-            self._session.wait_for(stream or 0)
+            self._session.wait_for(stream)
         else:
             held.append(capsule := pixels.__dlpack__(stream=self._stream))
             address, strides = self._runtime.read_dlpack(capsule)

@@ -49,6 +49,7 @@ class TritonBackend(Backend):
     """`fuse` is the planner's: auto, all or none."""
 
     name = "triton"
+    fallback = ""  # why a fused plan was given up, if one was
 
     def __init__(self, model: Model, options: Options | None = None, fuse: str = "auto") -> None:
         options = options or Options()
@@ -132,6 +133,7 @@ class TritonBackend(Backend):
         except DisagreementError as error:
             if self._fuse != "auto":
                 raise
+            self.fallback = error.finding
             _log.warning("%s. Trying one launch for each layer, which is slower.", error.finding)
             return self._checked(self._planner(shape, "none"), self._device)
 

@@ -22,7 +22,7 @@ from grpedge.errors import GrpEdgeError, UnavailableError
 
 _MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MOST_SHARED_BYTES = 16, 75, 76, 97  # CUdevice_attribute
 _DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
-_DEVICE_ORDINAL = 9  # CUpointer_attribute
+_POINTER_CONTEXT, _DEVICE_ORDINAL = 1, 9  # CUpointer_attribute
 _PROGRAMMATIC_SERIALIZATION = 6  # CUlaunchAttributeID
 _STREAM_NON_BLOCKING = 1
 _EVENT_DISABLE_TIMING = 2
@@ -111,12 +111,13 @@ class Device:
         destination = c_void_p(data.ctypes.data)
         self._call("cuMemcpyDtoHAsync_v2", destination, c_uint64(address), c_size_t(data.nbytes), self._stream)
 
-    def owner_of(self, address: int) -> int:
-        """The index of the GPU that has this memory, or a negative number."""
-        ordinal = c_int(-1)
-        answers = (c_void_p * 1)(ctypes.addressof(ordinal))
-        self._call("cuPointerGetAttributes", 1, (c_int * 1)(_DEVICE_ORDINAL), answers, c_uint64(address))
-        return ordinal.value
+    def holds(self, address: int) -> bool:
+        """Whether this GPU has the memory, in our context or, as with a memory pool, in none."""
+        context, ordinal = c_void_p(), c_int(-1)
+        questions = (c_int * 2)(_POINTER_CONTEXT, _DEVICE_ORDINAL)
+        answers = (c_void_p * 2)(ctypes.addressof(context), ctypes.addressof(ordinal))
+        self._call("cuPointerGetAttributes", 2, questions, answers, c_uint64(address))
+        return ordinal.value == self.index and context.value in (None, self._context.value)
 
     def wait(self) -> None:
         self._call("cuStreamSynchronize", self._stream)

@@ -47,7 +47,7 @@ def _sample_type(dtype: Any) -> int:
     return records.SAMPLE_TYPES.index(str(dtype).rpartition(".")[2])
 
 
-def device_pixels(pixels: Any) -> tuple[int, tuple[int, ...], int | None]:
+def device_pixels(pixels: Any) -> tuple[int, tuple[int, ...], int]:
     """The address and byte strides of an array on a GPU, and the stream that may still be writing it."""
     interface = pixels.__cuda_array_interface__
     shape, size = interface["shape"], np.dtype(interface["typestr"]).itemsize
@@ -56,7 +56,7 @@ def device_pixels(pixels: Any) -> tuple[int, tuple[int, ...], int | None]:
     if torch and isinstance(pixels, torch.Tensor):
         stream = torch.cuda.current_stream(pixels.device).cuda_stream  # Its interface names none.
     else:
-        stream = interface.get("stream", _LEGACY_STREAM)
+        stream = interface.get("stream") or _LEGACY_STREAM  # pycuda names none, but may still be writing there.
     return interface["data"][0], tuple(strides), stream
 
 

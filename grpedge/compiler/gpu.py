@@ -131,13 +131,15 @@ class GpuExecutor(Executor):
         for index, frame in enumerate(frames):
             if index not in on_host:
                 address, strides, stream = device_pixels(frame.pixels)
-                if self.device.owner_of(address) != self.device.index:
-                    raise InputError(f"the array is not in the memory of GPU {self.device.index}, where the model runs")
+                if not self.device.holds(address):
+                    raise InputError(
+                        f"the array is not in the memory of GPU {self.device.index}, where the model runs, or not in "
+                        "its primary CUDA context (with pycuda, import pycuda.autoprimaryctx)"
+                    )
                 self._frames[index] = frame_record(frame, canvas, address, strides)
                 streams.add(stream)
         for stream in streams:
-            if stream is not None:
-                self.device.follow(stream)
+            self.device.follow(stream)
 
     def _collect(self, index: int) -> Candidates:
         count, rows = self._counts[index], self._candidates[index]

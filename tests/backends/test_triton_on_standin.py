@@ -77,6 +77,10 @@ def test_a_pitched_frame_on_the_gpu_is_waited_for_and_one_on_another_gpu_is_refu
     with gpu_backend() as backend:
         array = OnDevice(Device(0), blotches(32, 60))
         assert_agrees(backend, [Frame.of(array)], Thresholds(iou=1), [Frame(array.window)])
+        array.__cuda_array_interface__["stream"] = None  # as pycuda's
+        with mock.patch.object(Device, "follow") as follow:
+            backend.detect([Frame.of(array)], CANVAS, Thresholds())
+        follow.assert_called_once_with(1)  # CU_STREAM_LEGACY
         with pytest.raises(InputError, match="GPU 0"):
             backend.detect([Frame.of(OnDevice(Device(1), blotches(32, 60)))], CANVAS, Thresholds())
 
@@ -95,6 +99,7 @@ def test_a_program_that_differs_is_never_used():
             backend.detect(frames, CANVAS, Thresholds())
         spoil = ("auto",)
         assert_agrees(backend, frames, Thresholds(iou=1))
+        assert "differ from the reference" in backend.fallback
 
 
 @on_standin
