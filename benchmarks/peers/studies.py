@@ -81,7 +81,8 @@ def papers_table(
         for batch in batches:
             rival = Outsider("yolov8s", "pytorch", size, 3, batch, "0" if on_gpu else "cpu")
             others, missing, _ = environment.start([rival], frames, stack)
-            samplers |= {("YOLOv8s", "eager", batch): sample for sample in others.values()}
+            if others:
+                samplers["YOLOv8s", "eager", batch] = others[str(rival)]
             not_run += missing
         for (name, way, batch), latency in take_turns(samplers, seconds, rounds=_ROUNDS if on_gpu else 1).items():
             rows.setdefault(name, {"model": name})[f"{way}, batch {batch}"] = round(1e3 * batch / latency.p50_ms, 1)

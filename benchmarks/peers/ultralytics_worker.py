@@ -24,20 +24,14 @@ ROUTES: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def build(name: str, classes: int, size: int, pictures: list[np.ndarray], folder: Path) -> Path:
-    """An untrained checkpoint whose BatchNorm statistics are real, so that no activation sinks into denormals."""
+def build(name: str, classes: int, folder: Path) -> Path:
+    """An untrained checkpoint. It finds nothing, so its NMS has no work: the peer's best case."""
     import torch
     from ultralytics import YOLO
     from ultralytics.nn.tasks import DetectionModel
 
     torch.manual_seed(0)
     network = DetectionModel(f"{name}.yaml", nc=classes, verbose=False)
-    for module in network.modules():
-        if isinstance(module, torch.nn.BatchNorm2d):
-            module.momentum = 1.0
-    batch = np.stack([cv2.resize(picture, (min(size, 320),) * 2) for picture in pictures[:4]])
-    with torch.no_grad():
-        network.train()(torch.from_numpy(batch).permute(0, 3, 1, 2) / 255)
     peer = YOLO(f"{name}.yaml")
     peer.model = network.eval()
     # A file named like a published checkpoint would be replaced by a download.
@@ -64,7 +58,7 @@ def exported(arguments: argparse.Namespace, pictures: list[np.ndarray]) -> Path:
     path: Path = arguments.cache / f"{stem}{suffix}"
     if not path.exists():
         with tempfile.TemporaryDirectory(dir=arguments.cache) as scratch:
-            checkpoint = build(arguments.name, arguments.classes, arguments.size, pictures, Path(scratch))
+            checkpoint = build(arguments.name, arguments.classes, Path(scratch))
             if options.get("int8"):
                 options = {**options, "data": str(calibration_set(pictures, arguments.classes, Path(scratch)))}
             made = YOLO(checkpoint).export(imgsz=arguments.size, device="cpu", **options) if options else checkpoint
@@ -84,7 +78,9 @@ def serve(arguments: argparse.Namespace, replies: TextIO) -> None:
     settings = {"imgsz": arguments.size, "conf": 0.25, "iou": 0.45, "device": arguments.device, "verbose": False}
     settings |= {} if arguments.device == "cpu" else {"half": True}
     boxes = sum(len(peer.predict(picture, **settings)[0].boxes) for picture in pictures)
-    print(json.dumps({"version": __version__, "boxes_per_picture": boxes / len(pictures)}), file=replies, flush=True)
+    if boxes:
+        sys.exit(f"the untrained peer found {boxes} boxes, whose NMS would count against it")
+    print(json.dumps({"version": __version__}), file=replies, flush=True)
     turn = 0
     for line in sys.stdin:
         seconds, end = [], time.perf_counter() + float(line)

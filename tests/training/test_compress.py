@@ -152,3 +152,11 @@ def test_a_budget_is_met_by_the_best_of_the_trials(on_paper):
 def test_a_budget_that_nothing_meets_is_refused_before_any_training(on_paper):
     with pytest.raises(GrpEdgeError, match="even the smallest network takes"):
         Compressor(*on_paper, Goal(budget_ms=0.01, size=Canvas(64, 64))).run()
+
+
+def test_steel_fast_is_int8_credited_and_as_accurate_as_the_best_peer(cli, shared):
+    card = load_model("steel-fast").card
+    assert "Kechen Song and Yunhui Yan" in card.origin and card.licence == load_model("steel").card.licence
+    assert Detector("steel-fast", "cpu").backend.precision == "int8"
+    run = cli("val", shared / "data" / "neu-det", "--model", "steel-fast", "--backend", "cpu", "--json")
+    assert json.loads(run.stdout)["map50"] >= 0.707
