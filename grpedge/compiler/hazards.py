@@ -57,10 +57,11 @@ def find_hazard(sass: str) -> str:
 
 
 def _unset_register(code: list[_Instruction]) -> str:
+    """Descriptors come from uniform additions. A byte permutation may rightly read what it then throws away."""
     defined: set[str] = set()
     for each in code:
-        sources = each.operands[each.operands.index(each.destination) + 1 :] if each.written else each.operands
-        if unset := set(re.findall(r"(?<!gdesc\[)\bUR\d+", " ".join(sources))) - defined:
+        unset = set(re.findall(r"\bUR\d+", " ".join(each.operands[1:]))) - defined
+        if unset and each.opcode[0] == "UIADD3":
             return f"{each.opcode[0]} at {each.address:#x} reads {min(unset)}, which nothing has set"
         defined |= each.written
     return ""

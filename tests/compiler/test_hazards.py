@@ -34,3 +34,4 @@ def test_an_operand_that_the_next_step_of_a_loop_overwrites():
 def test_a_descriptor_from_a_register_that_was_never_set():
     assert find_hazard(descriptor("UMOV UR44, 0x400")) == "UIADD3 at 0x10 reads UR45, which nothing has set"
     assert not find_hazard(descriptor("ULDC.64 UR44, c[0x0][0x230]"))
+    assert not find_hazard(descriptor("UPRMT UR45, UR9, 0x3340, UR45"))
