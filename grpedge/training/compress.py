@@ -24,6 +24,7 @@ _BRIEF_SHARE = 0.15  # of the epochs
 _SEARCH_SECONDS = 0.3
 _FINAL_SECONDS = 1.0
 _MARGIN = 0.95  # a trained network gives NMS more to do, and no two timings are alike
+_CLOSE = 1.5
 _CLEARLY_FASTER = 0.7  # so that other load on the machine does not decide a model's precision
 _STALE_FACTS = ("history", "epoch", "map50", "map50_95")
 
@@ -156,9 +157,11 @@ class Compressor:
             def fits(index: int, card: Any = card) -> bool:
                 if budget is None:
                     return True
-                (ms,) = self._yardstick.milliseconds(
-                    [self._as_timed(replace(pruned(index), card=card))], _SEARCH_SECONDS
-                )
+                timed = [self._as_timed(replace(pruned(index), card=card))]
+                (ms,) = self._yardstick.milliseconds(timed, _SEARCH_SECONDS)
+                if _MARGIN * budget < ms < _CLOSE * budget:
+                    # A moment of other load must not rule out a network, and with it all the larger ones.
+                    ms = min(ms, *self._yardstick.milliseconds(timed, _FINAL_SECONDS))
                 self._say(f"{_described(replace(pruned(index), card=card))}: {ms:.2f} ms")
                 self._least_ms = min(self._least_ms, ms / _MARGIN)
                 return ms <= _MARGIN * budget

@@ -25,14 +25,16 @@ def ladder(original: Architecture) -> list[Architecture]:
     plain = replace(shallow, res2=False, pconv=False)
     steps = [original]
     if not original.pruned:  # widths that were set one by one need not leave a PConv the same channels
-        steps += [_narrowed(original, 0.75), _narrowed(shallow, 0.75)]
-    steps += [_narrowed(plain, share) for share in (0.75, 0.5, 0.375, 0.25, 0.125)]
+        steps += [_narrowed(each, 0.75, least=2 * CHANNEL_GROUP) for each in (original, shallow)]
+    # A layer of few channels has none to spare, so the wide ones give way first.
+    steps += [_narrowed(plain, share, least=2 * CHANNEL_GROUP) for share in (0.75, 0.5, 0.375, 0.25)]
+    steps += [_narrowed(plain, share) for share in (0.25, 0.125)]
     return [step for index, step in enumerate(steps) if step not in steps[:index]]
 
 
-def _narrowed(architecture: Architecture, share: float) -> Architecture:
+def _narrowed(architecture: Architecture, share: float, least: int = 0) -> Architecture:
     def narrow(width: int, group: int = CHANNEL_GROUP) -> int:
-        return min(width, group * max(1, round(width * share / group)))
+        return min(width, max(group, least if group == CHANNEL_GROUP else 0, group * round(width * share / group)))
 
     stem, *others = architecture.widths
     pruned = {path: narrow(width, CHANNEL_GROUP // 2) for path, width in architecture.pruned.items()}
