@@ -12,7 +12,7 @@ from grpedge.graph.model import load_model, save_model
 from grpedge.nn.untrained import untrained_model
 
 
-def measure(work: Path, size: str = "s", side: int = 640, rounds: int = 40) -> dict[str, Any]:
+def measure(work: Path, size: str = "s", side: int = 640, rounds: int = 25) -> dict[str, Any]:
     """By default as the bearing paper measures. The networks take turns, so that drift touches all alike."""
     picture, detectors, rows = render_bearing(0, side).pixels, {}, {}
     for row, name in (ABLATION | STRIDE_4).items():

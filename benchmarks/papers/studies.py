@@ -52,7 +52,7 @@ def _ablation(scale: Scale) -> Iterator[Experiment]:
 
 
 def _gamma(scale: Scale) -> Iterator[Experiment]:
-    job = Job("bearing-paper", parts=_TILES) if scale.full else Job(start="none", size="224", epochs=20, parts=_TILES)
+    job = Job("bearing-paper", parts=_TILES) if scale.full else Job(start="none", size="192", epochs=18, parts=_TILES)
     return scale.seeds([Experiment(gamma, "magnetic-tile", replace(job, gamma=gamma)) for gamma in ("auto", "off")])
 
 
@@ -68,7 +68,7 @@ def _starts(scale: Scale) -> Iterator[Experiment]:
     """The set's own val pictures are all flips of training pictures, so the split is drawn again."""
     job = Job(architecture="grp-n", resplit=True)
     if not scale.full:
-        job = replace(job, size="320", epochs=15)
+        job = replace(job, size="320", epochs=10)
     starts = {"none": "none", "steel": "steel"} | ({"COCO": scale.coco} if scale.coco else {})
     return scale.seeds([Experiment(row, "aluminium-sheet", replace(job, start=start)) for row, start in starts.items()])
 
