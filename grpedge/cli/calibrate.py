@@ -93,11 +93,12 @@ def command(
     _show(result, as_json)
     say(f"Recipe: {output}\nPlot: {plot}")
     say(f"It is bound to {detector.path.name} in {detector.backend.precision}: calibrate an export anew.")
-    inspect = ["inspect", str(labelled.root), "--recipe", str(output), "--report", "report.html"]
+    pictures = dataset if dataset.resolve() == labelled.root.resolve() else labelled.root
+    inspect = ["inspect", str(pictures), "--recipe", str(output), "--report", "report.html"]
     if detector.path.suffix == ".grp":
         say(f"To use it as it is: grpedge {shlex.join(inspect)}")
         export = ["--model", start.model_source, "--format", "onnx", "-o", f"{detector.path.stem}.onnx"]
-        next_step("export", *export, "--recipe", output, "--pictures", labelled.root)
+        next_step("export", *export, "--recipe", output, "--pictures", pictures)
     else:
         next_step(*inspect)
     if result.unexamined:
