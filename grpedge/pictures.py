@@ -93,6 +93,8 @@ def read_picture(path: str | Path, bit_depth: int | None = None) -> Frame:
             content = file.read()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}") from error
+    except MemoryError as error:
+        raise InputError(f"{path} cannot be read: it does not fit in memory") from error
     pixels = _decode_jpeg(content, path) if content.startswith(_JPEG_START) else _decode(content, path)
     if _may_have_pages(content) and _has_further_page(content):
         raise InputError(f"{path} holds several pictures, of which only one would be examined: save each in a file")

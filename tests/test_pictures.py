@@ -1,6 +1,11 @@
 import io
+import json
+import os
 import struct
+import subprocess
+import sys
 import zlib
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -127,3 +132,21 @@ def test_a_tiff_may_carry_smaller_versions_of_its_picture(tmp_path):
 def test_ambiguous_arrays_are_refused(array, cause):
     with pytest.raises(InputError, match=cause):
         Frame.of(array)
+
+
+@pytest.mark.slow
+def test_a_line_scan_strip_is_examined_and_is_refused_cleanly_where_memory_is_short(tmp_path):
+    height, width = 100_000, 16_384
+    with (tmp_path / "strip.pgm").open("wb") as file:
+        file.write(b"P5 %d %d 255\n" % (width, height))
+        file.truncate(file.tell() + height * width)
+
+    def detect(memory):
+        command = f"ulimit -v {memory >> 10}; exec '{sys.executable}' -m grpedge detect strip.pgm -m steel"
+        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "MALLOC_ARENA_MAX": "1"}
+        return subprocess.run(["sh", "-c", command], cwd=tmp_path, env=environment, capture_output=True, timeout=300)
+
+    line = json.loads(detect(64 << 30).stdout)
+    assert (line["height"], line["width"]) == (height, width)
+    short = detect(3 << 30)
+    assert short.returncode == 1 and "strip.pgm" in json.loads(short.stdout)["error"]

@@ -97,7 +97,7 @@ def command(
     inspect = ["inspect", str(pictures), "--recipe", str(output), "--report", "report.html"]
     if detector.path.suffix == ".grp":
         say(f"To use it as it is: grpedge {shlex.join(inspect)}")
-        export = ["--model", start.model_source, "--format", "onnx", "-o", f"{detector.path.stem}.onnx"]
+        export = ["--model", model or start.model_source, "--format", "onnx", "-o", f"{detector.path.stem}.onnx"]
         next_step("export", *export, "--recipe", output, "--pictures", pictures)
     else:
         next_step(*inspect)

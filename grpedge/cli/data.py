@@ -96,7 +96,7 @@ def synth(
     count: Annotated[int, Option(help="How many pictures.")] = 200,
     size: Annotated[int, Option(help="Their side, in pixels.")] = 320,
     good_share: Annotated[float, Option(help="The share of good parts.")] = 0.25,
-    seed: Annotated[int, Option(help="Another seed gives other rings.")] = 0,
+    seed: Annotated[int, Option(help="Another seed gives other rings. bearing-demo was trained on seed 0.")] = 1,
 ) -> None:
     """Render a labelled set of synthetic bearing rings. Accuracy on it is evidence of nothing."""
     from grpedge.data.synthetic import write_bearings
