@@ -12,7 +12,7 @@ from typing import Literal
 
 from grpedge import __version__
 from grpedge.backends.devices import OLDEST_CAPABILITY, Gpu, find_gpus
-from grpedge.cache import cache_folder
+from grpedge.cache import cache_folder, keep, recall
 from grpedge.errors import install_line
 
 _OPENCV_WHEELS = ("opencv-python", "opencv-contrib-python", "opencv-python-headless", "opencv-contrib-python-headless")
@@ -79,8 +79,9 @@ def _opencv() -> Finding:
 
 def _cache() -> Finding:
     folder = cache_folder()
-    nearest = next(each for each in (folder, *folder.parents) if os.path.exists(each))  # noqa: PTH110  (never raises)
-    if nearest.is_dir() and os.access(nearest, os.W_OK):
+    probe = os.urandom(8)
+    keep("doctor", "probe", probe)
+    if recall("doctor", "probe") == probe:
         return Finding("cache", "ok", str(folder))
     detail = f"{folder} cannot be written. Everything works, but each start compiles again"
     return Finding("cache", "absent", detail, "export GRPEDGE_CACHE=/a/writable/folder")
