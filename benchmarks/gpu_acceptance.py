@@ -25,7 +25,7 @@ sys.path[:0] = map(str, Path(__file__).resolve().parents[:2])  # A borrowed GPU 
 
 from acceptance.results import Result, Setup  # noqa: E402
 
-from grpedge.backends.devices import find_gpus  # noqa: E402
+from grpedge.devices import find_gpus  # noqa: E402
 from grpedge.files import write_whole  # noqa: E402
 
 FORMAT_VERSION = 1

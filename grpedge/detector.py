@@ -18,7 +18,7 @@ from grpedge.detections import Detections, Thresholds
 from grpedge.errors import GrpEdgeError, InputError, UsageError
 from grpedge.files import sha256_of
 from grpedge.frames import Frame
-from grpedge.geometry import Canvas
+from grpedge.geometry import Canvas, is_whole_canvas
 from grpedge.graph.model import BUNDLED, locate
 from grpedge.pictures import read_picture
 
@@ -71,8 +71,7 @@ class Detector:
         if compiled and asked_size not in (None, compiled):
             raise UsageError(f"{model} was exported for size {compiled}: export it again with --size {asked_size}")
         self.size = compiled or asked_size or self.card.size
-        exact = size is not None and not str(size).strip().isdigit()
-        self._trims = compiled is None and (pad == "rect" if pad else not exact)
+        self._trims = compiled is None and (pad == "rect" if pad else not is_whole_canvas(size))
         self._lock = threading.Lock()
         self._settings: dict[str, Any] = {
             **{"backend": backend, "conf": conf, "iou": iou, "max_detections": max_detections, "size": size},

@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Literal
 
 from grpedge import __version__
-from grpedge.backends.devices import OLDEST_CAPABILITY, Gpu, find_gpus
 from grpedge.cache import cache_folder, keep, recall
+from grpedge.devices import OLDEST_CAPABILITY, Gpu, find_gpus
 from grpedge.errors import install_line
 
 _OPENCV_WHEELS = ("opencv-python", "opencv-contrib-python", "opencv-python-headless", "opencv-contrib-python-headless")

@@ -48,6 +48,11 @@ class Canvas:
         return Canvas.around(box.height, box.width)
 
 
+def is_whole_canvas(size: Canvas | int | str | tuple[int, int] | None) -> bool:
+    """Whether a size gives both sides. One number gives only the longer, and leaves the other to the picture."""
+    return size is not None and not str(size).strip().isdigit()
+
+
 @dataclass(frozen=True)
 class Letterbox:
     """A source picture, resized to `height` x `width` and placed at (`top`, `left`) on a canvas."""

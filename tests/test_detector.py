@@ -9,8 +9,8 @@ import pytest
 from grpedge import Detector, InputError, UnavailableError, UsageError
 from grpedge.agreement import FLOAT32, compare
 from grpedge.backends import registry
-from grpedge.backends.devices import Gpu
 from grpedge.data.synthetic import render_bearing
+from grpedge.devices import Gpu
 from grpedge.geometry import Canvas, box_iou
 from grpedge.graph.model import locate
 from grpedge.pictures import write_picture

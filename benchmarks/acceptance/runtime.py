@@ -18,9 +18,9 @@ from grpedge.agreement import HALF, before_nms, compare
 from grpedge.backends.cuda import LoadedProgram
 from grpedge.backends.cuda_build import PLUGIN_FILE, build_program, choose_target
 from grpedge.backends.cuda_self_test import float32_backend
-from grpedge.backends.devices import find_gpus
 from grpedge.bench.timing import interleave
 from grpedge.detections import Detections, Thresholds
+from grpedge.devices import find_gpus
 from grpedge.frames import Frame
 from grpedge.graph.model import load_model
 

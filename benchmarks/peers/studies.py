@@ -10,12 +10,12 @@ from typing import Any
 
 from benchmarks.peers.outside import Environment, Outsider
 from grpedge import Detector
-from grpedge.backends.devices import find_gpus
 from grpedge.bench import machine
 from grpedge.bench.checks import Reference
 from grpedge.bench.peers import cpu_peers, gpu_peers
 from grpedge.bench.run import Benchmark, Plan, model_file
 from grpedge.bench.timing import over, sampler, take_turns
+from grpedge.devices import find_gpus
 from grpedge.frames import Frame
 from grpedge.graph.model import load_model
 

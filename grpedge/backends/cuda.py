@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.devices import OLDEST_CAPABILITY, find_gpus
 from grpedge.compiler.frames import device_pixels, frame_record, split_heads
 from grpedge.compiler.grpx import DETECTION, MAX_FILE_BYTES
 from grpedge.detections import Detections, Thresholds
+from grpedge.devices import OLDEST_CAPABILITY, find_gpus
 from grpedge.errors import InputError, UnavailableError
 from grpedge.frames import Frame
 from grpedge.geometry import Canvas

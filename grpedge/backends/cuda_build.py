@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Any
 
 from grpedge.backends.cuda_self_test import make_self_test
-from grpedge.backends.devices import find_gpus
 from grpedge.compiler.driver import Device
 from grpedge.compiler.grpx import pack_program
 from grpedge.compiler.ops import VECTOR
@@ -18,6 +17,7 @@ from grpedge.compiler.plan import Planner
 from grpedge.compiler.program import CompiledProgram
 from grpedge.compiler.targets import Target, target_for, target_named
 from grpedge.compiler.toolkit import JETPACKS, Ptxas, compiling_with, cuda_version, find_ptxas, jetpack_named
+from grpedge.devices import find_gpus
 from grpedge.errors import UnavailableError, UsageError, require
 from grpedge.geometry import Canvas
 from grpedge.graph.card import Card

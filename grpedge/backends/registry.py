@@ -6,7 +6,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.devices import OLDEST_CAPABILITY, find_gpus
+from grpedge.devices import OLDEST_CAPABILITY, find_gpus
 from grpedge.errors import EXTRAS, UsageError, require
 
 

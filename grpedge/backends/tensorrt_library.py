@@ -9,7 +9,7 @@ from functools import cache
 from types import ModuleType
 from typing import Any
 
-from grpedge.backends.devices import Gpu, find_gpus
+from grpedge.devices import Gpu, find_gpus
 from grpedge.errors import UnavailableError, require
 
 OLDEST_VERSION = (10, 3)

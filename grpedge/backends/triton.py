@@ -11,7 +11,6 @@ from pathlib import Path
 import numpy as np
 
 from grpedge.backends.base import Backend, Options
-from grpedge.backends.devices import find_gpus
 from grpedge.backends.triton_check import DisagreementError, check_on_device
 from grpedge.compiler.build import compile_plan
 from grpedge.compiler.cubins import Progress
@@ -25,6 +24,7 @@ from grpedge.compiler.program import Launch
 from grpedge.compiler.targets import INTERPRETER
 from grpedge.compiler.tune import TILES_TRIED, recall_times, tune
 from grpedge.detections import Detections, Thresholds, finish
+from grpedge.devices import find_gpus
 from grpedge.errors import UnavailableError
 from grpedge.frames import Frame
 from grpedge.geometry import Canvas, Letterbox

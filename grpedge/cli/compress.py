@@ -40,7 +40,7 @@ def command(
 ) -> None:
     """Make a model faster: quantize it and, to meet a latency budget, prune it and distil from the original."""
     from grpedge.bench.plot import check_plot_path, plot_trade_off
-    from grpedge.geometry import Canvas
+    from grpedge.geometry import Canvas, is_whole_canvas
     from grpedge.graph.model import BUNDLED, load_model, locate, save_model
     from grpedge.training.compress import Compressor, Goal
     from grpedge.training.compress_int8 import Yardstick
@@ -48,7 +48,7 @@ def command(
 
     source, original = locate(model), load_model(model)
     canvas = None if size is None else Canvas.parse(size)
-    if canvas and size and size.strip().isdigit():
+    if canvas and not is_whole_canvas(size):
         canvas = with_longer_side(original.card.size, canvas.height)
     goal = Goal(budget_ms, max_loss, canvas, epochs, seed)
     if backend not in ("cpu", "triton"):

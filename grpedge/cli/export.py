@@ -63,7 +63,7 @@ def command(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write a model for another runtime or machine. The result is checked, and is a valid --model too."""
-    from grpedge.geometry import Canvas
+    from grpedge.geometry import Canvas, is_whole_canvas
     from grpedge.graph.model import load_model, locate
 
     kind = kind or _format_of(output)
@@ -94,7 +94,7 @@ def command(
     shapes: dict[str, Any] = {"canvas": canvas, "batch": 1 if batch is None else batch, "grey": grey}
     if route == "portable":
         loaded = replace(loaded, int8={}) if precision == "fp32" else loaded
-        trim = size is None or size.strip().isdigit()
+        trim = not is_whole_canvas(size)
         summary, runs_here = _portable(loaded, output, kind, canvas, trim, {"conf": conf, "iou": iou}, frames), True
     elif route == "program":
         summary, runs_here = _program(loaded, output, station | shapes)

@@ -25,13 +25,13 @@ def command(
     """Compile each launch for a GPU architecture, and show its blocks, bytes, registers and spills."""
     require("gpu", "grpedge plan", "triton")
     os.environ.pop("TRITON_INTERPRET", None)  # This command only compiles, which that would prevent.
-    from grpedge.backends.devices import find_gpus
     from grpedge.compiler import tune as tuning
     from grpedge.compiler.build import compile_plan
     from grpedge.compiler.driver import Device
     from grpedge.compiler.plan import Planner
     from grpedge.compiler.report import report
     from grpedge.compiler.targets import target_named
+    from grpedge.devices import find_gpus
     from grpedge.geometry import Canvas
 
     if tune and (arch or fuse != "auto"):

@@ -78,23 +78,6 @@ def compile_kernels(kernels: Iterable[Kernel], arch: int, progress: Progress | N
     return dict(zip(distinct, _compile_all([_job(kernel, arch) for kernel in distinct], progress), strict=True))
 
 
-def compile_source(
-    function: Any,
-    signature: Mapping[str, Any],
-    constants: Mapping[str, Any],
-    aligned_names: Sequence[str],
-    arch: int,
-    warps: int = 4,
-    stages: int = 3,
-) -> Cubin:
-    """Compile any `@triton.jit` function. The arguments in `aligned_names` are promised to be multiples of 16."""
-    alignments: dict[tuple[int, ...], int] = {}
-    for name in aligned_names:
-        index, types = function.arg_names.index(name), signature[name]
-        alignments |= {(index, i): 16 for i in range(len(types))} if isinstance(types, tuple) else {(index,): 16}
-    return _compile_all([_Job(function, signature, constants, alignments, arch, warps, stages)], None)[0]
-
-
 def _job(kernel: Kernel, arch: int) -> _Job:
     function = source_of(kernel)
     signature: dict[str, Any] = {}

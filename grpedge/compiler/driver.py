@@ -18,9 +18,10 @@ import numpy as np
 
 from grpedge.compiler.program import Cubin
 from grpedge.compiler.targets import Target, target_for
+from grpedge.devices import CAPABILITY_MAJOR, CAPABILITY_MINOR, open_driver
 from grpedge.errors import GrpEdgeError, UnavailableError
 
-_MULTIPROCESSORS, _CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MOST_SHARED_BYTES = 16, 75, 76, 97  # CUdevice_attribute
+_MULTIPROCESSORS, _MOST_SHARED_BYTES = 16, 97  # CUdevice_attribute
 _DYNAMIC_SHARED_BYTES = 8  # CUfunction_attribute
 _POINTER_CONTEXT, _DEVICE_ORDINAL = 1, 9  # CUpointer_attribute
 _PROGRAMMATIC_SERIALIZATION = 6  # CUlaunchAttributeID
@@ -52,7 +53,7 @@ class Device:
 
     def __init__(self, index: int) -> None:
         try:
-            self._driver = ctypes.CDLL("libcuda.so.1")
+            self._driver = open_driver()
         except OSError as error:
             raise UnavailableError("there is no NVIDIA driver: run `grpedge doctor`") from error
         self.index, self.name = index, f"GPU {index}"
@@ -79,7 +80,7 @@ class Device:
 
     def target(self) -> Target:
         major, minor, multiprocessors, shared_bytes = map(
-            self._attribute, (_CAPABILITY_MAJOR, _CAPABILITY_MINOR, _MULTIPROCESSORS, _MOST_SHARED_BYTES)
+            self._attribute, (CAPABILITY_MAJOR, CAPABILITY_MINOR, _MULTIPROCESSORS, _MOST_SHARED_BYTES)
         )
         return replace(target_for(10 * major + minor), multiprocessors=multiprocessors, shared_bytes=shared_bytes)
 

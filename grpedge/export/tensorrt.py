@@ -14,12 +14,12 @@ import onnx
 
 from grpedge.backends.base import Backend
 from grpedge.backends.cuda_build import PLUGIN_FILE, build_part, build_program, choose_target, plugin_library
-from grpedge.backends.devices import OLDEST_CAPABILITY
 from grpedge.backends.tensorrt import TensorRtBackend
 from grpedge.backends.tensorrt_engine import Engine
 from grpedge.backends.tensorrt_library import find_gpu, import_tensorrt
 from grpedge.compiler.driver import Device
 from grpedge.detections import Thresholds
+from grpedge.devices import OLDEST_CAPABILITY
 from grpedge.errors import GrpEdgeError, UnavailableError, UsageError
 from grpedge.export.tensorrt_build import build_engine, trtexec_line
 from grpedge.export.tensorrt_check import Reference

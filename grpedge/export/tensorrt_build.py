@@ -7,8 +7,8 @@ from typing import Any
 import onnx
 
 from grpedge import cache
-from grpedge.backends.devices import Gpu
 from grpedge.backends.tensorrt_library import engine_name, load_plugin, logger, machine, start
+from grpedge.devices import Gpu
 from grpedge.errors import GrpEdgeError
 from grpedge.export.tensorrt_onnx import PLUGIN_NAME, Shapes
 

@@ -17,11 +17,11 @@ import onnx
 import pytest
 
 from grpedge import Detector
-from grpedge.backends.devices import find_gpus
 from grpedge.backends.tensorrt import TensorRtBackend
 from grpedge.backends.tensorrt_bindings import EngineCard, Status
 from grpedge.cli.main import main
 from grpedge.detections import Thresholds
+from grpedge.devices import find_gpus
 from grpedge.errors import GrpEdgeError, InputError, UsageError
 from grpedge.frames import Frame
 from grpedge.graph.model import save_model

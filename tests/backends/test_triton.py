@@ -10,7 +10,6 @@ pytest.importorskip("torch")
 
 from grpedge.agreement import HALF, before_nms, compare, head_error
 from grpedge.backends.base import Options
-from grpedge.backends.devices import find_gpus
 from grpedge.backends.torch import TorchBackend
 from grpedge.backends.triton import TritonBackend
 from grpedge.backends.triton_check import differences
@@ -18,6 +17,7 @@ from grpedge.compiler.host import HostExecutor
 from grpedge.compiler.plan import plan
 from grpedge.compiler.targets import INTERPRETER, target_for
 from grpedge.detections import Thresholds
+from grpedge.devices import find_gpus
 from grpedge.errors import UnavailableError
 from grpedge.frames import Frame
 from grpedge.geometry import Canvas

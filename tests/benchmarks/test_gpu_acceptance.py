@@ -13,7 +13,7 @@ from acceptance import kernels, sanitizer
 from acceptance.layer_cases import CASES
 from acceptance.results import Setup
 
-from grpedge.backends.devices import find_gpus
+from grpedge.devices import find_gpus
 from tests.csrc.native import learning, on_standin
 
 

@@ -1,7 +1,7 @@
 import json
 
 from grpedge import diagnosis
-from grpedge.backends.devices import Gpu
+from grpedge.devices import Gpu
 
 
 def findings(cli):

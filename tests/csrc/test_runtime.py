@@ -11,11 +11,11 @@ import pytest
 
 from grpedge.backends import cuda_build
 from grpedge.backends.cuda_self_test import make_self_test
-from grpedge.backends.devices import find_gpus
 from grpedge.compiler import grpx
 from grpedge.compiler.cuda_kernels import CudaKernel
 from grpedge.compiler.program import CompiledProgram, Grid, Kernel, Launch, Pointer, Program
 from grpedge.compiler.toolkit import Ptxas
+from grpedge.devices import find_gpus
 from tests.csrc.native import ROOT, built, need, run, standin
 from tests.csrc.programs import CANVAS, tiny_model, tiny_program
 

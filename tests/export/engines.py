@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from grpedge.backends.devices import find_gpus
 from grpedge.backends.tensorrt_bindings import OUTPUTS
+from grpedge.devices import find_gpus
 from grpedge.export.tensorrt_build import build_engine
 from grpedge.export.tensorrt_onnx import Shapes, engine_onnx
 from tests.csrc.programs import CANVAS, tiny_model

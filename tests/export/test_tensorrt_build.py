@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from grpedge.backends.devices import Gpu
 from grpedge.backends.tensorrt_library import origin_of
+from grpedge.devices import Gpu
 from grpedge.errors import GrpEdgeError
 from grpedge.export.calibration import calibrate
 from grpedge.export.tensorrt_build import build_engine, trtexec_line

@@ -5,7 +5,7 @@ import sys
 from dataclasses import dataclass
 
 # CUdevice_attribute in cuda.h
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
+CAPABILITY_MAJOR, CAPABILITY_MINOR = 75, 76
 OLDEST_CAPABILITY = 80  # Triton gives older GPUs no tensor cores
 
 
@@ -35,8 +35,8 @@ def find_gpus() -> list[Gpu]:
         if (
             driver.cuDeviceGet(ctypes.byref(device), index)
             or driver.cuDeviceGetName(name, len(name), device)
-            or driver.cuDeviceGetAttribute(ctypes.byref(major), _CAPABILITY_MAJOR, device)
-            or driver.cuDeviceGetAttribute(ctypes.byref(minor), _CAPABILITY_MINOR, device)
+            or driver.cuDeviceGetAttribute(ctypes.byref(major), CAPABILITY_MAJOR, device)
+            or driver.cuDeviceGetAttribute(ctypes.byref(minor), CAPABILITY_MINOR, device)
         ):
             break
         gpus.append(Gpu(name.value.decode(), 10 * major.value + minor.value))
